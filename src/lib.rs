@@ -1,0 +1,41 @@
+//! Credit-based tagged messaging over shared memory, TCP and RDMA, with bounded memory.
+
+mod address;
+mod error;
+mod ids;
+mod memory;
+mod rail;
+mod settings;
+mod sync;
+mod vbuf;
+mod wire;
+
+pub use address::Address;
+pub use error::{Cause, Error, PeerFailure, Refusal, Result};
+pub use ids::{PeerId, Tag};
+pub use memory::Segment;
+pub use settings::SingleCopy;
+pub use vbuf::Lent;
+
+/// What the project's own tests, benchmarks and tools need. It may change in any release.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::{
+        address::Identity,
+        error::Fault,
+        ids::{LinkId, RailId},
+        settings::Settings,
+    };
+    pub mod memory {
+        pub use crate::memory::*;
+    }
+    pub mod rail {
+        pub use crate::rail::*;
+    }
+    pub mod vbuf {
+        pub use crate::vbuf::*;
+    }
+    pub mod wire {
+        pub use crate::wire::*;
+    }
+}

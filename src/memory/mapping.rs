@@ -1,0 +1,81 @@
+//! Sealed anonymous files, mapped into two or more processes.
+#![allow(unsafe_code)]
+
+use std::{
+    io,
+    ops::Range,
+    os::fd::{AsFd, OwnedFd},
+    ptr::{self, NonNull},
+};
+
+use rustix::{
+    fs::{self, MemfdFlags, SealFlags},
+    mm::{self, Advice, MapFlags, ProtFlags},
+};
+
+/// A shared mapping. Its pages take memory only once they are touched.
+#[derive(Debug)]
+pub struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: the mapping belongs to the process, and this type itself never accesses its contents.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Makes and maps a file of `len` zero bytes that no directory lists and nobody can resize.
+    pub fn create(name: &str, len: usize) -> io::Result<(Self, OwnedFd)> {
+        let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        fs::ftruncate(&file, len as u64)?;
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Ok((Self::open(&file, len)?, file))
+    }
+
+    /// Maps a file that another process made. One that could shrink is refused, because an
+    /// access past its end would kill us with `SIGBUS`.
+    pub fn open(file: impl AsFd, len: usize) -> io::Result<Self> {
+        let sealed = fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK);
+        if !sealed || fs::fstat(&file)?.st_size != len as i64 {
+            return Err(io::Error::other("the segment is not sealed at the agreed size"));
+        }
+        let rights = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel chooses the address, so nothing that exists is replaced.
+        let start = unsafe { mm::mmap(ptr::null_mut(), len, rights, MapFlags::SHARED, file, 0)? };
+        let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?;
+        Ok(Self { start, len })
+    }
+
+    /// The first byte, which is aligned to a page.
+    pub fn start(&self) -> NonNull<u8> {
+        self.start
+    }
+
+    /// The length in bytes.
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    /// Gives the whole pages within `range` back to the system. They read as zero afterwards.
+    pub fn discard(&self, range: Range<usize>) {
+        let page = rustix::param::page_size();
+        let (from, to) =
+            (range.start.next_multiple_of(page), range.end.min(self.len) / page * page);
+        if from < to {
+            // SAFETY: the range is within the mapping, whose users expect it to change under them.
+            // A failure only leaves the pages in place.
+            let _ = unsafe {
+                mm::madvise(self.start.add(from).as_ptr().cast(), to - from, Advice::LinuxRemove)
+            };
+        }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this is the range that `open` mapped, and views of it do not outlive `self`.
+        let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.len) };
+    }
+}

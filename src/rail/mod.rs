@@ -1,0 +1,242 @@
+//! Rails: the ways to reach peers, behind one interface shaped after RDMA verbs.
+//!
+//! A rail makes links, moves frames over them into posted vbufs, and may offer rings and remote
+//! memory access. It knows nothing of credits, tags or requests. All system calls and all clock
+//! readings of the engine happen here.
+#![allow(unsafe_code)]
+
+mod loopback;
+
+use std::{collections::VecDeque, os::fd::BorrowedFd, time::Duration};
+
+use crate::{
+    Address,
+    address::Identity,
+    error::Fault,
+    ids::{LinkId, RailId},
+    memory::{Segment, Span, SpanMut},
+    vbuf::{Arena, Vbuf},
+    wire::Remote,
+};
+
+/// What a rail has to tell the engine, oldest first.
+pub type Events = VecDeque<Event>;
+
+/// Something that happened on a rail.
+#[derive(Debug)]
+pub enum Event {
+    /// A link exists, made by either side. The engine posts vbufs and calls [`Rail::start`].
+    /// Two endpoints have at most one link on each rail, even if both connect at once.
+    Opened {
+        /// The new link.
+        link: LinkId,
+        /// Who is at its other end.
+        peer: Box<Address>,
+        /// What it can do.
+        abilities: Abilities,
+    },
+    /// The other end has called [`Rail::start`], so frames may be sent. Comes before any `Landed`.
+    Started(LinkId),
+    /// [`Rail::recv`] may have frames. It is not repeated for frames that the engine leaves there.
+    Landed(LinkId),
+    /// A [`Rail::transfer`] that was `Pending` has ended, and no longer touches its buffer.
+    Transferred {
+        /// The link that it was started on.
+        link: LinkId,
+        /// What the engine knows it by.
+        token: u32,
+        /// False if the bytes must go another way. A link that fails says `Broken` instead.
+        moved: bool,
+    },
+    /// The link is dead. The engine takes the frames that had landed, then closes it.
+    Broken(LinkId, Fault),
+    /// [`Rail::connect`] made no link.
+    Unreachable(Identity, Fault),
+}
+
+/// What a link can do beyond sending frames.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Abilities {
+    /// We can read memory that the peer exposes.
+    pub read: bool,
+    /// The peer can be asked to write memory that we expose.
+    pub write: bool,
+    /// A transfer runs on the CPU of the end that starts it, so two ends are faster than one.
+    pub cpu_copies: bool,
+    /// Each [`Rail::flush`] is costly, so sends with an open request should wait for company.
+    pub batches: bool,
+    /// The longest message that is faster without a rendezvous, or zero for the engine's default.
+    pub eager_limit: usize,
+    /// The longest frame that a ring takes, or zero if there are no rings.
+    pub ring_frame: usize,
+    /// The memory that one ring takes at the receiver.
+    pub ring_bytes: usize,
+}
+
+/// The direction of a remote access, seen from the end that starts it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// From the exposed memory.
+    Read,
+    /// To the exposed memory.
+    Write,
+}
+
+/// How a [`Rail::transfer`] began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transfer {
+    /// The bytes have moved.
+    Done,
+    /// [`Event::Transferred`] follows, unless the link breaks.
+    Pending,
+    /// The bytes must go another way.
+    Refused,
+}
+
+/// One rail, or a set of them.
+///
+/// No method blocks, except `sleep`. The engine names only links that are open, and after
+/// [`close`](Self::close) a rail reports nothing more about the link.
+pub trait Rail {
+    /// The name of `rail` as users write it, such as `shm`.
+    fn name(&self, rail: RailId) -> &str;
+
+    /// Begins to reach `peer`. Ends in `Opened`, for each rail used, or in `Unreachable`. For a
+    /// peer that has links, it tries once more on the rails that have none, and fails quietly.
+    fn connect(&mut self, peer: &Address, events: &mut Events);
+
+    /// Tells the other end that the first vbufs are posted.
+    fn start(&mut self, link: LinkId);
+
+    /// Stops the peer's access to exposed memory for good. Returns false while an access that
+    /// has begun may still be running; the engine asks again later.
+    fn revoke(&mut self, _link: LinkId) -> bool {
+        true
+    }
+
+    /// Ends the link, with its posted vbufs, rings, exposures and transfers. Frames that were
+    /// flushed still reach the peer, which then sees `Broken`.
+    fn close(&mut self, link: LinkId);
+
+    /// Reports what has happened. Called in a tight loop, so an idle link must cost nothing.
+    fn poll(&mut self, events: &mut Events);
+
+    /// Does what is too slow for `poll`: accepting, noticing deaths, checking deadlines. Called
+    /// every few milliseconds while the endpoint is polled, and after each sleep.
+    fn tick(&mut self, now: Duration, events: &mut Events);
+
+    /// Where vbufs for `link` must come from, if not from the heap.
+    fn arena(&mut self, _link: LinkId) -> Option<&mut dyn Arena> {
+        None
+    }
+
+    /// Hands over a vbuf to receive one frame into. A link has at most
+    /// [`MAX_WINDOW`](crate::wire::MAX_WINDOW) posted or landed.
+    fn post_recv(&mut self, link: LinkId, vbuf: Vbuf) -> Result<(), (Vbuf, Fault)>;
+
+    /// The oldest frame that has landed, and its length. A frame that found no vbuf is a fault.
+    fn recv(&mut self, link: LinkId) -> Result<Option<(Vbuf, usize)>, Fault>;
+
+    /// Room for a frame of `len` bytes, at most [`FRAME`](crate::wire::FRAME), for which the
+    /// engine holds a credit. `None` means busy: the engine tries again at every poll, and the
+    /// rail's descriptor becomes readable when that is worthwhile.
+    fn reserve(&mut self, link: LinkId, len: usize) -> Result<Option<SpanMut<'_>>, Fault>;
+
+    /// Sends the `len` bytes just reserved, at the latest on the next `flush`.
+    fn commit(&mut self, link: LinkId, len: usize);
+
+    /// Makes sure that all that was committed, to the queue or the ring, reaches the peer even if
+    /// the rail is never called again.
+    fn flush(&mut self, _link: LinkId) {}
+
+    /// Sets up an empty ring for the peer to write, and says where it is.
+    fn ring_open(&mut self, _link: LinkId) -> Option<Remote> {
+        None
+    }
+
+    /// Frees the ring from `ring_open`. The peer has refused it or has finished with it.
+    fn ring_close(&mut self, _link: LinkId) {}
+
+    /// The oldest frame in our ring, which stays readable until `ring_release`, `ring_close` or
+    /// `close`, whatever else is called.
+    fn ring_peek(&mut self, _link: LinkId) -> Result<Option<Span<'_>>, Fault> {
+        Ok(None)
+    }
+
+    /// Gives the space of the frame from `ring_peek`, `len` bytes long, back to the writer.
+    fn ring_release(&mut self, _link: LinkId, _len: usize) {}
+
+    /// Prepares to write the ring that the peer has opened at `ring`, or declines.
+    fn ring_attach(&mut self, _link: LinkId, _ring: Remote) -> bool {
+        false
+    }
+
+    /// Undoes `ring_attach`, after the last frame has been committed.
+    fn ring_detach(&mut self, _link: LinkId) {}
+
+    /// As `reserve`, in the peer's ring, with no credit. Some of the ring is kept for frames that
+    /// are `urgent`.
+    fn ring_reserve(&mut self, _link: LinkId, _len: usize, _urgent: bool) -> Option<SpanMut<'_>> {
+        None
+    }
+
+    /// As `commit`, for `ring_reserve`.
+    fn ring_commit(&mut self, _link: LinkId, _len: usize) {}
+
+    /// Opens `memory` to the peer's transfers, or declines.
+    ///
+    /// # Safety
+    /// `memory` must allow `access` until `conceal` is called or `revoke` returns true.
+    unsafe fn expose(
+        &mut self,
+        _link: LinkId,
+        _memory: Segment,
+        _access: Access,
+    ) -> Option<Remote> {
+        None
+    }
+
+    /// Undoes `expose`, once the peer has said that it is done with the memory.
+    fn conceal(&mut self, _link: LinkId, _exposed: Remote) {}
+
+    /// Copies between `local`, which is not empty, and as many bytes at `remote`. The address in
+    /// `remote` may have been advanced within what the peer exposed. A frame committed after a
+    /// write has ended lands after the written bytes.
+    ///
+    /// # Safety
+    /// The memory of `local` must allow the copy until the transfer ends or the link is closed.
+    unsafe fn transfer(
+        &mut self,
+        _link: LinkId,
+        _access: Access,
+        _local: &[Segment],
+        _remote: Remote,
+        _token: u32,
+    ) -> Transfer {
+        Transfer::Refused
+    }
+
+    /// Says whether the endpoint is about to sleep. From `set_sleeping(true)` on, anything new
+    /// (a frame, room in a ring, an event) either shows in the next poll or wakes the descriptor.
+    fn set_sleeping(&mut self, _sleeping: bool) {}
+
+    /// What becomes readable when there is work for `tick` or, while sleeping, for `poll`.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+}
+
+/// All the rails of one endpoint, with its address and its clock.
+pub trait RailSet: Rail {
+    /// The endpoint's own address.
+    fn address(&self) -> &Address;
+
+    /// The time since some fixed moment. Cheap, and good to a few milliseconds.
+    fn now(&self) -> Duration;
+
+    /// The same clock, good to a microsecond.
+    fn precise_now(&self) -> Duration;
+
+    /// Waits until the descriptor is readable, or for at most `limit`.
+    fn sleep(&mut self, limit: Duration);
+}

@@ -1,0 +1,112 @@
+//! The one facade through which the lock-free code reaches shared memory.
+//!
+//! `loom-tests/` compiles that code against a facade of the same shape over loom's atomics and
+//! cells, so what loom checks is what ships.
+#![allow(unsafe_code)]
+
+use std::{
+    ptr::NonNull,
+    sync::{Arc, atomic},
+};
+
+pub use std::sync::atomic::{AtomicU32, Ordering, fence};
+
+use rustix::thread::{MembarrierCommand, membarrier};
+
+use crate::memory::Mapping;
+pub use crate::memory::{Span, SpanMut};
+
+/// Part of a mapping that other processes access too: atomic words and plain bytes.
+///
+/// Offsets come from our own layout, or have been checked against it; one that is out of range
+/// is a bug here and panics.
+#[derive(Clone, Debug)]
+pub struct Shared {
+    start: NonNull<u8>,
+    len: usize,
+    mapping: Arc<Mapping>,
+}
+
+// SAFETY: the memory is kept alive by `mapping`, and is accessed only by atomics and copies.
+unsafe impl Send for Shared {}
+
+impl Shared {
+    /// All of `mapping`.
+    pub fn new(mapping: Mapping) -> Self {
+        Self { start: mapping.start(), len: mapping.size(), mapping: Arc::new(mapping) }
+    }
+
+    /// The `len` bytes at `at`, which is a multiple of 8.
+    pub fn part(&self, at: usize, len: usize) -> Self {
+        assert!(at.is_multiple_of(8));
+        Self { start: self.pointer(at, len), len, mapping: self.mapping.clone() }
+    }
+
+    /// The atomic word at `at`, which is a multiple of 4.
+    #[inline(always)]
+    pub fn word(&self, at: usize) -> &AtomicU32 {
+        // SAFETY: the word is in range and aligned, since every part starts at a multiple of 8.
+        unsafe { self.pointer(at & !3, 4).cast().as_ref() }
+    }
+
+    /// Plain bytes to read.
+    #[inline(always)]
+    pub fn span(&self, at: usize, len: usize) -> Span<'_> {
+        // SAFETY: the range is checked, and `self` keeps it mapped.
+        unsafe { Span::new(self.pointer(at, len).as_ptr(), len) }
+    }
+
+    /// Plain bytes to write.
+    #[inline(always)]
+    pub fn span_mut(&self, at: usize, len: usize) -> SpanMut<'_> {
+        // SAFETY: as in `span`; only atomics are ever referenced in shared memory.
+        unsafe { SpanMut::new(self.pointer(at, len).as_ptr(), len) }
+    }
+
+    /// The address of the `len` bytes at `at`.
+    #[inline(always)]
+    pub fn pointer(&self, at: usize, len: usize) -> NonNull<u8> {
+        assert!(at.checked_add(len).is_some_and(|end| end <= self.len));
+        // SAFETY: `at` is within the mapping.
+        unsafe { self.start.add(at) }
+    }
+
+    /// Asks for the cache line at `at`, in order to write it soon.
+    #[inline(always)]
+    pub fn prepare_write(&self, at: usize) {
+        let line = self.start.as_ptr().wrapping_add(at);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch cannot fault and changes no value.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = line;
+    }
+
+    /// Gives the whole pages among the `len` bytes at `at` back to the system.
+    pub fn discard(&self, at: usize, len: usize) {
+        let from = self.pointer(at, len).addr().get() - self.mapping.start().addr().get();
+        self.mapping.discard(from..from + len);
+    }
+}
+
+/// The frequent side of a full fence whose whole cost is paid by [`heavy_fence`].
+#[inline(always)]
+pub fn light_fence() {
+    atomic::compiler_fence(Ordering::SeqCst);
+}
+
+/// The rare side: makes every running thread of every [enrolled](enrol) process execute a fence.
+///
+/// Where the kernel forbids it, a wake-up can be missed. That costs one sleep, and every sleep
+/// has a time limit.
+pub fn heavy_fence() {
+    fence(Ordering::SeqCst);
+    let _ = membarrier(MembarrierCommand::GlobalExpedited);
+}
+
+/// Lets other processes' heavy fences reach this one.
+pub fn enrol() {
+    let _ = membarrier(MembarrierCommand::RegisterGlobalExpedited);
+}

@@ -1,0 +1,31 @@
+//! The wire format: frames to checked packets and back. No `unsafe` and no I/O.
+
+/// The version of the wire format, which addresses, handshakes and every header carry.
+pub const VERSION: u8 = 1;
+/// The size of a posted vbuf, and so of the longest frame on a channel.
+pub const FRAME: usize = 2048;
+/// The longest message that is ever sent without a rendezvous.
+pub const MAX_EAGER: usize = 65536;
+/// The most vbufs that one channel has posted.
+pub const MAX_WINDOW: usize = 256;
+
+/// Memory that a rail has opened to the peer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Remote {
+    /// Where it begins, in the rail's terms.
+    pub address: u64,
+    /// What the rail needs in order to admit an access.
+    pub key: u32,
+}
+
+/// Bytes that may change while we look, so each field is copied out once and then checked.
+pub trait Source {
+    /// A copy of the `N` bytes at `at`, if there are that many.
+    fn get<const N: usize>(&self, at: usize) -> Option<[u8; N]>;
+}
+
+/// Room for a frame, filled from the front.
+pub trait Sink {
+    /// Appends `bytes`.
+    fn put<const N: usize>(&mut self, bytes: [u8; N]);
+}
