@@ -1,0 +1,104 @@
+"""The message stacks under comparison: how each is installed, built against and started."""
+
+import hashlib
+import os
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "prepost-peers"
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", Path(__file__).parent.parent / "target")).resolve()
+RELEASE = TARGET / "release"
+# Debian's Open MPI, which apt installs. The others come from conda-forge.
+DEBIAN = "ompi4"
+PACKAGES = {
+    "mpich": ["mpich=5.0.2", "libfabric", "ucx", "mpi4py", "python=3.12", "numpy"],
+    "ompi": ["openmpi=5.0.11", "libfabric", "ucx"],
+    "mvapich": ["mvapich=4.1"],
+}
+
+
+@dataclass(frozen=True)
+class Stack:
+    mpi: str
+    env: dict[str, str] = field(default_factory=dict)
+
+
+def mca(**settings: str) -> dict[str, str]:
+    return {f"OMPI_MCA_{name}": value for name, value in settings.items()}
+
+
+# MPICH and MVAPICH keep on-host traffic to themselves unless NOLOCAL is set.
+CH4_OFI = {"MPIR_CVAR_CH4_NETMOD": "ofi", "MPIR_CVAR_NOLOCAL": "1"}
+CH4_UCX = {"MPIR_CVAR_CH4_NETMOD": "ucx", "MPIR_CVAR_NOLOCAL": "1"}
+OMPI_UCX = mca(pml="ucx", opal_common_ucx_tls="any", opal_common_ucx_devices="any")
+OMPI_OFI = mca(pml="cm", mtl="ofi", btl="self,ofi", osc="rdma", coll="^sm,ucc,han",
+               opal_common_ofi_provider_include="prepost")
+OMPI4_OFI = mca(pml="cm", mtl="ofi", btl="self", osc="pt2pt", mtl_ofi_provider_include="prepost")
+UCX_SHM = {"UCX_TLS": "sm,self"}
+UCX_TCP = {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"}
+PREPOST = {"FI_PROVIDER": "prepost", "FI_PROVIDER_PATH": str(RELEASE)}
+
+SHM_PEERS = {
+    "mpich": Stack("mpich", UCX_SHM),
+    "mvapich": Stack("mvapich", UCX_SHM),
+    "ompi-sm": Stack("ompi", mca(pml="ob1", btl="sm,self")),
+    "ompi-ucx": Stack("ompi", OMPI_UCX | UCX_SHM),
+    "mpich-ucx": Stack("mpich", CH4_UCX | UCX_SHM),
+    "mpich-ofi-shm": Stack("mpich", CH4_OFI | {"FI_PROVIDER": "shm"}),
+}
+TCP_PEERS = {
+    "ompi-tcp": Stack("ompi", mca(pml="ob1", btl="tcp,self", btl_tcp_if_include="lo")),
+    "ompi-ucx-tcp": Stack("ompi", OMPI_UCX | UCX_TCP),
+    "mpich-ofi-tcp": Stack("mpich", CH4_OFI | {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}),
+}
+OURS = {
+    "mpich+prepost": Stack("mpich", CH4_OFI | PREPOST),
+    "mvapich+prepost": Stack("mvapich", CH4_OFI | PREPOST),
+    "ompi+prepost": Stack("ompi", OMPI_OFI | PREPOST),
+}
+TESTED = OURS | {"ompi4+prepost": Stack(DEBIAN, OMPI4_OFI | PREPOST)}
+STACKS = SHM_PEERS | TCP_PEERS | TESTED
+
+
+def prefix(mpi: str) -> Path:
+    """Where `mpi` is installed, from conda-forge on first use."""
+    path = CACHE / mpi
+    if not (path / "bin/mpiexec").exists():
+        create = ["micromamba", "create", "-qy", "-p", str(path), "-c", "conda-forge"]
+        subprocess.run(create + PACKAGES[mpi], check=True, stdout=subprocess.DEVNULL)
+    return path
+
+
+def build(source: Path, mpi: str | None = None) -> Path:
+    """Compiles a C program, once for each content and MPI."""
+    parts = [source, *sorted(source.parent.glob("*.h"))]
+    digest = hashlib.sha256(b"".join(part.read_bytes() for part in parts)).hexdigest()[:12]
+    program = CACHE / "bin" / f"{source.stem}-{mpi or 'plain'}-{digest}"
+    if not program.exists():
+        program.parent.mkdir(parents=True, exist_ok=True)
+        command = ["cc", "-O2", "-pthread", "-Wno-stringop-overflow", str(source), "-o", str(program)]
+        if mpi == DEBIAN:
+            command[0] = "mpicc.openmpi"
+        elif mpi:
+            root = prefix(mpi)
+            command += [f"-I{root}/include", f"-L{root}/lib", f"-Wl,-rpath,{root}/lib", "-lmpi"]
+        subprocess.run(command, check=True)
+    return program
+
+
+def mpiexec(stack: Stack, ranks: int, program: str, args: list[str]) -> list[str]:
+    """The command that runs `program` (a C source is compiled first) on `stack`."""
+    if program.endswith(".c"):
+        program = str(build(Path(program), stack.mpi))
+    binding = "core" if ranks <= len(os.sched_getaffinity(0)) else "none"
+    flags = ["--allow-run-as-root", "--oversubscribe", "--bind-to", binding]
+    if stack.mpi == DEBIAN:
+        launcher = "orterun"
+        flags += ["--mca", "plm", "isolated"]
+    else:
+        launcher = str(prefix(stack.mpi) / "bin/mpiexec")
+        if stack.mpi != "ompi":
+            flags = ["-iface", "lo", "-bind-to", binding]
+    settings = [f"{name}={value}" for name, value in stack.env.items()]
+    return ["env", *settings, launcher, *flags, "-n", str(ranks), program, *args]
