@@ -1,0 +1,102 @@
+//! Endpoints in test processes: opening them, introducing them, and waiting while they are polled.
+#![allow(unsafe_code)]
+
+use std::time::{Duration, Instant};
+
+use prepost::{Cause, Endpoint, Error, PeerId};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{
+    LIMIT, Line, Process,
+    process::{function, offset},
+};
+
+/// Opens an endpoint with settings such as `"rails=tcp:lo window_limit=4"`.
+#[track_caller]
+pub fn open(settings: &str) -> Endpoint {
+    assert!(settings.contains("rails="), "a test names its rails, to stay off real networks");
+    let mut builder = Endpoint::builder();
+    for setting in settings.split_whitespace() {
+        let (name, value) = setting.split_once('=').unwrap();
+        builder = builder.set(name, value);
+    }
+    builder.open().unwrap()
+}
+
+/// Polls `endpoint` until `done` is true.
+#[track_caller]
+pub fn poll_until(endpoint: &mut Endpoint, mut done: impl FnMut(&mut Endpoint) -> bool) {
+    let start = Instant::now();
+    while !done(endpoint) {
+        assert!(start.elapsed() < LIMIT, "still waiting after {LIMIT:?}");
+        endpoint.park(Some(Duration::from_millis(1)));
+    }
+}
+
+/// Polls `endpoint` for `time`, so that what must not happen has had its chance.
+pub fn poll_for(endpoint: &mut Endpoint, time: Duration) {
+    let start = Instant::now();
+    poll_until(endpoint, |_| start.elapsed() >= time);
+}
+
+/// Fails unless `error` names `peer`, and gives the cause.
+#[track_caller]
+pub fn lost(error: Error, peer: PeerId) -> Cause {
+    assert!(error.to_string().contains(&peer.to_string()), "{error}");
+    match error {
+        Error::Peer(failure) if failure.peer == peer => failure.cause,
+        other => panic!("expected the loss of {peer}, got: {other}"),
+    }
+}
+
+impl Line {
+    /// Swaps addresses with the other end, which calls this too. Makes no connection.
+    #[track_caller]
+    pub fn introduce(&mut self, endpoint: &mut Endpoint) -> PeerId {
+        self.say(endpoint.address().to_string());
+        endpoint.insert(&self.hear::<String>().parse().unwrap()).unwrap()
+    }
+
+    /// Waits for the next value while `endpoint` is polled.
+    #[track_caller]
+    pub fn hear_polling<T: DeserializeOwned>(&mut self, endpoint: &mut Endpoint) -> T {
+        poll_until(endpoint, |_| self.ready(Duration::ZERO));
+        self.hear()
+    }
+
+    /// Returns when the other end has called this too. Polls `endpoint` meanwhile.
+    #[track_caller]
+    pub fn barrier(&mut self, endpoint: &mut Endpoint) {
+        self.say(());
+        self.hear_polling(endpoint)
+    }
+}
+
+/// What a peer process starts with.
+pub struct Side {
+    /// Its endpoint.
+    pub endpoint: Endpoint,
+    /// The endpoint of the process that started it, inserted and not yet connected.
+    pub peer: PeerId,
+    /// The line to that process.
+    pub line: Line,
+}
+
+/// Starts a process that opens an endpoint with `settings`, swaps addresses with `endpoint`, and
+/// runs `role`.
+pub fn spawn_peer<A: Serialize + DeserializeOwned>(
+    endpoint: &mut Endpoint,
+    settings: &str,
+    argument: A,
+    role: fn(Side, A),
+) -> (Process, PeerId) {
+    let start = (settings.to_owned(), offset(role as *const ()), argument);
+    let mut process = Process::spawn(start, |mut line, (settings, role, argument)| {
+        let mut endpoint = open(&settings);
+        let peer = line.introduce(&mut endpoint);
+        // SAFETY: `role` is the offset of a `fn(Side, A)`, taken just above.
+        unsafe { function::<fn(Side, A)>(role)(Side { endpoint, peer, line }, argument) }
+    });
+    let peer = process.line.introduce(endpoint);
+    (process, peer)
+}
