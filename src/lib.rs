@@ -14,7 +14,7 @@ pub use address::Address;
 pub use error::{Cause, Error, PeerFailure, Refusal, Result};
 pub use ids::{PeerId, Tag};
 pub use memory::Segment;
-pub use settings::SingleCopy;
+pub use settings::{Builder, SingleCopy};
 pub use vbuf::Lent;
 
 /// What the project's own tests, benchmarks and tools need. It may change in any release.
@@ -24,7 +24,7 @@ pub mod internals {
         address::Identity,
         error::Fault,
         ids::{LinkId, RailId},
-        settings::Settings,
+        settings::{SETTINGS, Settings, parse_size, show_size},
     };
     pub mod memory {
         pub use crate::memory::*;

@@ -1,7 +1,18 @@
 //! Settings: what a user may change, and the defaults.
 
+mod builder;
+mod table;
+#[cfg(test)]
+mod tests;
+mod value;
+
 use std::{ops::RangeInclusive, path::PathBuf, time::Duration};
 
+pub use self::{
+    builder::Builder,
+    table::SETTINGS,
+    value::{parse_size, show_size},
+};
 use crate::wire;
 
 /// The smallest window: two credits for data, and the control reserve.

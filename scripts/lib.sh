@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# What the scripts share. Sourcing it makes a script stop at the first failure, and moves it to the
+# project's root.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
+# For tools that outlast a checkout.
+export TOOLS=${XDG_CACHE_HOME:-$HOME/.cache}/prepost-tools
+
+fail() {
+    echo "$*" >&2
+    exit 1
+}
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# need_apt PACKAGE...: installs those of the Debian packages that are missing.
+need_apt() {
+    local package missing=()
+    command -v dpkg-query >/dev/null || fail "This suite needs Debian or Ubuntu, to install: $*"
+    for package; do
+        [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    echo "Installing ${missing[*]}"
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
+        -o DPkg::Lock::Timeout=300 "${missing[@]}" >/dev/null
+}
+
+# need_pip NAME==VERSION...: installs Python tools in an environment of their own, on the PATH.
+need_pip() {
+    [[ -x $TOOLS/python/bin/pip ]] || { need_apt python3-venv && python3 -m venv "$TOOLS/python"; }
+    "$TOOLS/python/bin/pip" install --quiet --disable-pip-version-check "$@"
+    PATH=$TOOLS/python/bin:$PATH
+}
+
+# Installs what the provider and the `verbs` feature are built against.
+need_headers() {
+    need_apt cmake libclang-dev libfabric-dev libibverbs-dev pkg-config
+}

@@ -1,0 +1,52 @@
+//! The `prepost` command. Each subcommand is a module with an `Args` and a `run`.
+
+mod log;
+mod settings;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+/// Measure, launch and inspect programs that pass messages with prepost.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Examples:
+  prepost perf                  latency, message rate and bandwidth on this host
+  prepost run -n 4 -- ./app     start four processes that find each other
+
+PREPOST_LOG=debug logs connections, fallbacks and faults."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the settings: what each accepts, and its value now.
+    Settings(settings::Args),
+}
+
+fn main() -> ExitCode {
+    end_on_closed_pipe();
+    run(Cli::parse().command).unwrap_or_else(|error| {
+        eprintln!("prepost: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    log::start()?;
+    match command {
+        Command::Settings(args) => settings::run(args),
+    }
+}
+
+/// Makes `prepost ... | head` end quietly. Rust ignores `SIGPIPE`, and `println!` would panic.
+#[allow(unsafe_code)]
+fn end_on_closed_pipe() {
+    // SAFETY: this restores the default action, so no code of ours runs as a handler.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+}
