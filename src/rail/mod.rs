@@ -6,8 +6,13 @@
 #![allow(unsafe_code)]
 
 mod loopback;
+mod poller;
+mod system;
+mod unforked;
 
 use std::{collections::VecDeque, os::fd::BorrowedFd, time::Duration};
+
+pub use system::Rails;
 
 use crate::{
     Address,
