@@ -5,6 +5,7 @@
 //! readings of the engine happen here.
 #![allow(unsafe_code)]
 
+pub mod fabric;
 mod loopback;
 mod poller;
 mod system;
