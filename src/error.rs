@@ -2,7 +2,7 @@
 
 use std::{fmt, io, sync::Arc};
 
-use crate::PeerId;
+use crate::{Key, PeerId};
 
 /// The result of a call to this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -42,6 +42,9 @@ pub enum Error {
         /// What was wrong with the operation.
         reason: Refusal,
     },
+    /// Another region of the table is registered under the key.
+    #[error("another region is registered under the key {}", .0.0)]
+    KeyInUse(Key),
     /// A stated limit was passed. Trying again does not help.
     #[error("past the limit of {limit} {what}")]
     Limit {

@@ -5,6 +5,7 @@ mod error;
 mod ids;
 mod memory;
 mod rail;
+mod region;
 mod settings;
 mod sync;
 mod vbuf;
@@ -14,6 +15,7 @@ pub use address::Address;
 pub use error::{Cause, Error, PeerFailure, Refusal, Result};
 pub use ids::{PeerId, Tag};
 pub use memory::Segment;
+pub use region::{Element, Key, Operation, Place, Region, Regions, Rights, Scalar};
 pub use settings::{Builder, SingleCopy};
 pub use vbuf::Lent;
 

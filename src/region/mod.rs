@@ -1,0 +1,225 @@
+//! Registered memory: the table of regions that one-sided operations name by key.
+//!
+//! Every access by a CPU happens under the table's lock, so a region that has left the table is
+//! out of reach at once. Only an adapter can outlast that, and it holds a [`Lease`] meanwhile.
+#![allow(unsafe_code)]
+
+mod arithmetic;
+mod atomic;
+mod table;
+
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering, fence},
+    },
+};
+
+pub use atomic::{Atomic, Element, Operation, Scalar};
+pub use table::Regions;
+
+use crate::{
+    Error, PeerId, Refusal, Result, Segment,
+    memory::{Span, SpanMut},
+};
+
+/// The name of a region within its table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Key(pub u64);
+
+/// What peers may do to a region. An atomic that returns values needs to read, and one that can
+/// change them needs to write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rights {
+    /// Nothing.
+    None,
+    /// Get.
+    Read,
+    /// Put.
+    Write,
+    /// Both.
+    ReadWrite,
+}
+
+impl Rights {
+    pub(crate) fn allow(self, needed: Self) -> bool {
+        self == needed || self == Self::ReadWrite
+    }
+}
+
+/// Where in a peer's memory a one-sided operation begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Place {
+    /// The peer.
+    pub peer: PeerId,
+    /// One of its regions.
+    pub key: Key,
+    /// Bytes from the start of that region.
+    pub offset: u64,
+}
+
+impl Place {
+    /// The byte at `offset` in the region that `peer` has under `key`.
+    pub fn new(peer: PeerId, key: Key, offset: u64) -> Self {
+        Self { peer, key, offset }
+    }
+}
+
+impl From<(PeerId, Key, u64)> for Place {
+    fn from((peer, key, offset): (PeerId, Key, u64)) -> Self {
+        Self { peer, key, offset }
+    }
+}
+
+/// All the bytes that one operation touches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Extent {
+    /// The region.
+    pub key: u64,
+    /// The first byte within it.
+    pub offset: u64,
+    /// The number of bytes.
+    pub len: u64,
+}
+
+impl Extent {
+    /// Whether it lies within a region of `size` bytes.
+    pub fn fits(self, size: u64) -> bool {
+        self.offset.checked_add(self.len).is_some_and(|end| end <= size)
+    }
+}
+
+struct Memory {
+    segment: Segment,
+    rights: Rights,
+    /// What `segment` points into, unless the region is raw. Untouched until it is given back.
+    owned: Option<Vec<u8>>,
+    withdrawn: AtomicBool,
+}
+
+impl Memory {
+    fn part(&self, extent: Extent) -> Result<Segment, Refusal> {
+        // The base may be null, so the pointer is made from the address.
+        let start = self.segment.ptr.expose_provenance().wrapping_add(extent.offset as usize);
+        if !extent.fits(self.segment.len as u64) || (start == 0 && extent.len > 0) {
+            return Err(Refusal::OutOfRange);
+        }
+        Ok(Segment { ptr: std::ptr::with_exposed_provenance_mut(start), len: extent.len as usize })
+    }
+}
+
+/// Memory that peers can reach, from [`Regions::register`]. Dropping it withdraws it.
+///
+/// Peers change it whenever an endpoint that serves its table is polled, so its owner too
+/// reaches it by copying.
+pub struct Region {
+    entry: Entry,
+    memory: Arc<Memory>,
+}
+
+/// A region's place in its table.
+struct Entry {
+    regions: Regions,
+    key: Key,
+    listed: AtomicBool,
+}
+
+impl Entry {
+    fn remove(&self) {
+        let mut table = self.regions.lock();
+        // Once we have left the table, the key may belong to another region.
+        if self.listed.swap(false, Ordering::Relaxed)
+            && let Some(memory) = table.regions.remove(&self.key.0)
+        {
+            memory.withdrawn.store(true, Ordering::Release);
+        }
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        self.remove();
+    }
+}
+
+impl Region {
+    /// The key that peers name it by.
+    pub fn key(&self) -> Key {
+        self.entry.key
+    }
+
+    /// Its length in bytes.
+    pub fn size(&self) -> usize {
+        self.memory.segment.len
+    }
+
+    /// Copies the bytes at `offset` into `into`.
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
+        let part = self.part(offset, into.len())?;
+        let _table = self.entry.regions.lock();
+        // SAFETY: the part lies within the region's memory, and the lock keeps other threads out.
+        SpanMut::from(into).copy_from(unsafe { Span::new(part.ptr, part.len) });
+        Ok(())
+    }
+
+    /// Copies `bytes` to `offset`, whatever the rights of peers.
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        let part = self.part(offset, bytes.len())?;
+        let _table = self.entry.regions.lock();
+        // SAFETY: as in `read`.
+        unsafe { SpanMut::new(part.ptr, part.len) }.copy_from(bytes.into());
+        Ok(())
+    }
+
+    /// Takes the region out of its table, which frees its key. Later operations are refused.
+    pub fn withdraw(&self) {
+        self.entry.remove();
+    }
+
+    /// Whether the region is withdrawn and nothing can touch its memory any more.
+    ///
+    /// That is so straight after [`withdraw`](Self::withdraw), unless peers reach the region
+    /// through an RDMA adapter. Then the table's endpoints must be polled while they take the
+    /// adapter's keys back, which takes a round trip, and about a second if a peer does not poll.
+    pub fn is_released(&self) -> bool {
+        let released = Arc::strong_count(&self.memory) == 1;
+        fence(Ordering::Acquire);
+        released
+    }
+
+    /// Withdraws the region and gives its memory back, or returns the region itself if it is raw
+    /// or not yet [released](Self::is_released).
+    pub fn into_vec(mut self) -> Result<Vec<u8>, Self> {
+        self.withdraw();
+        Arc::get_mut(&mut self.memory).and_then(|memory| memory.owned.take()).ok_or(self)
+    }
+
+    fn part(&self, offset: usize, len: usize) -> Result<Segment> {
+        let extent = Extent { key: self.key().0, offset: offset as u64, len: len as u64 };
+        self.memory.part(extent).map_err(|_| Error::Invalid("the range lies outside the region"))
+    }
+}
+
+impl fmt::Debug for Region {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Region({:?}, {} bytes, {:?})", self.key(), self.size(), self.memory.rights)
+    }
+}
+
+/// Keeps a region from being released while an adapter can reach it.
+pub struct Lease(Arc<Memory>);
+
+impl Lease {
+    /// The whole region.
+    pub fn segment(&self) -> Segment {
+        self.0.segment
+    }
+
+    /// Whether the owner wants the memory back.
+    pub fn is_withdrawn(&self) -> bool {
+        self.0.withdrawn.load(Ordering::Acquire)
+    }
+}
