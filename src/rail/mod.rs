@@ -10,6 +10,7 @@ mod loopback;
 mod poller;
 mod system;
 mod unforked;
+pub mod sim;
 
 use std::{collections::VecDeque, os::fd::BorrowedFd, time::Duration};
 
