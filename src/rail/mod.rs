@@ -8,6 +8,7 @@
 pub mod fabric;
 mod loopback;
 mod poller;
+mod shm;
 mod system;
 mod unforked;
 pub mod sim;

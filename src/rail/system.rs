@@ -8,9 +8,7 @@ use std::{
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{
-    Access, Events, Rail, RailSet, Transfer,
-    loopback::{Loopback, Loopback as Shm},
-    poller::Poller,
+    Access, Events, Rail, RailSet, Transfer, loopback::Loopback, poller::Poller, shm::Shm,
 };
 use crate::{
     Address, Error, Result,
@@ -42,10 +40,10 @@ struct Others {
 
 impl Rails {
     /// Opens the rails, and starts to listen for peers.
-    pub fn open(_settings: &Settings) -> Result<Self> {
+    pub fn open(settings: &Settings) -> Result<Self> {
         let address = Address::random()?;
         let poller = Poller::new().map_err(|error| Error::system("create an epoll set", error))?;
-        let shm: Option<Shm> = None;
+        let shm = Some(Shm::open(SHM, address, settings)?);
         if let Some(descriptor) = shm.as_ref().and_then(Rail::descriptor) {
             poller.wake_on(descriptor).map_err(|error| Error::system("watch a rail", error))?;
         }

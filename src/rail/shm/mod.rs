@@ -1,0 +1,292 @@
+//! The shared-memory rail, between processes of one user on one host.
+//!
+//! Each link is a sealed anonymous file that both ends map, and a Unix socket that carries the
+//! file, wakes a sleeper, and closes when the peer does. A busy link makes no system call.
+//!
+//! `ring`, `queue`, `doorbell` and `gate` are the lock-free core. They depend only on
+//! `crate::sync`, so that loom can check them as they ship. Nothing read from shared memory is
+//! trusted: each number is loaded once, and checked before it is used.
+
+mod arena;
+mod connect;
+mod doorbell;
+mod gate;
+mod greeting;
+mod layout;
+mod link;
+mod process;
+mod queue;
+mod ring;
+mod socket;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::{
+    collections::VecDeque,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::Arc,
+    time::Duration,
+};
+
+use hashbrown::HashMap;
+use slab::Slab;
+
+use self::{
+    connect::Call,
+    doorbell::Doorbell,
+    link::{Link, Told},
+    socket::{LISTENER, Poller, Socket, Watched},
+};
+use super::{Access, Events, Rail, Transfer};
+use crate::{
+    Address, Error, Result, SingleCopy,
+    address::Identity,
+    error::Fault,
+    ids::{LinkId, RailId},
+    memory::{Mapping, Segment, Span, SpanMut},
+    settings::Settings,
+    sync::{self, Shared},
+    vbuf::{Arena, Vbuf},
+    wire::Remote,
+};
+
+/// A connection at any stage. It keeps its index throughout, and so its bell and its epoll token.
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a box would cost every message a load")]
+enum Slot {
+    /// Accepted, and yet to greet us.
+    Stranger(Option<Watched>),
+    Call(Call),
+    Link(Link),
+}
+
+/// The shared-memory rail of one endpoint.
+#[derive(Debug)]
+pub struct Shm {
+    slots: Slab<Slot>,
+    doorbell: Doorbell,
+    rail: RailId,
+    address: Address,
+    /// The slot of each peer that we are calling or are linked to.
+    by_peer: HashMap<Identity, usize>,
+    /// The slots of strangers with their deadlines, oldest first.
+    strangers: VecDeque<(usize, Duration)>,
+    /// The calls to try again at the next tick.
+    redial: Vec<usize>,
+    /// The bells being answered.
+    rung: Vec<usize>,
+    /// Where the next tick's sweep begins.
+    swept: usize,
+    /// How many rings we read or write.
+    rings: usize,
+    sleeping: bool,
+    single_copy: bool,
+    cookie: Box<u64>,
+    poller: Arc<Poller>,
+    listener: Watched,
+    doorbell_file: OwnedFd,
+    /// Given up when descriptors run out, to accept a caller and tell it so.
+    spare: Option<Socket>,
+}
+
+impl Shm {
+    /// Starts to listen for the peers of the endpoint at `address`.
+    pub fn open(rail: RailId, address: Address, settings: &Settings) -> Result<Self> {
+        Self::try_open(rail, address, settings).map_err(|e| Error::system("open the shm rail", e))
+    }
+
+    fn try_open(rail: RailId, address: Address, settings: &Settings) -> std::io::Result<Self> {
+        sync::enrol();
+        let poller = Poller::new()?;
+        let (doorbell, doorbell_file) = Mapping::create("prepost-doorbell", doorbell::SIZE)?;
+        Ok(Self {
+            slots: Slab::new(),
+            doorbell: Doorbell::new(Shared::new(doorbell)),
+            rail,
+            address,
+            by_peer: HashMap::new(),
+            strangers: VecDeque::new(),
+            redial: Vec::new(),
+            rung: Vec::new(),
+            swept: 0,
+            rings: 0,
+            sleeping: false,
+            single_copy: settings.single_copy != SingleCopy::Off,
+            cookie: Box::new(getrandom::u64().map_err(|e| std::io::Error::other(e.to_string()))?),
+            listener: poller.watch(socket::listen(address.identity())?, LISTENER)?,
+            poller,
+            doorbell_file,
+            spare: Some(socket::unconnected()?),
+        })
+    }
+
+    fn id(&self, index: usize) -> LinkId {
+        LinkId { rail: self.rail, index: index as u32 }
+    }
+
+    #[inline(always)]
+    fn link(&mut self, link: LinkId) -> &mut Link {
+        match self.slots.get_mut(link.index as usize) {
+            Some(Slot::Link(link)) => link,
+            _ => unreachable!("the engine names only links that are open"),
+        }
+    }
+
+    /// Keeps count of the rings in use, as one of a link's two flags changes.
+    fn use_ring(&mut self, link: LinkId, flag: fn(&mut Link) -> &mut bool, used: bool) {
+        let was = std::mem::replace(flag(self.link(link)), used);
+        self.rings = self.rings + usize::from(used) - usize::from(was);
+    }
+}
+
+impl Rail for Shm {
+    fn name(&self, _: RailId) -> &str {
+        "shm"
+    }
+
+    fn connect(&mut self, peer: &Address, events: &mut Events) {
+        if let Some(&index) = self.by_peer.get(&peer.identity()) {
+            if let Slot::Link(Link { told: Told::Nothing { wanted }, .. }) = &mut self.slots[index]
+            {
+                *wanted = true;
+            }
+            return;
+        }
+        let index = self.slots.insert(Slot::call(*peer));
+        self.by_peer.insert(peer.identity(), index);
+        self.dial(index, events);
+    }
+
+    fn start(&mut self, link: LinkId) {
+        self.link(link).start();
+    }
+
+    fn revoke(&mut self, link: LinkId) -> bool {
+        !self.poller.is_ours() || self.link(link).revoke()
+    }
+
+    fn close(&mut self, link: LinkId) {
+        self.revoke(link);
+        self.use_ring(link, |link| &mut link.reading, false);
+        self.use_ring(link, |link| &mut link.writing, false);
+        let peer = self.link(link).peer.identity();
+        self.by_peer.remove(&peer);
+        self.slots.remove(link.index as usize);
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, events: &mut Events) {
+        if self.doorbell.rung() {
+            self.answer_bells(events);
+        }
+    }
+
+    fn tick(&mut self, now: Duration, events: &mut Events) {
+        if self.poller.is_ours() {
+            self.watch(now, events);
+        }
+    }
+
+    fn arena(&mut self, link: LinkId) -> Option<&mut dyn Arena> {
+        Some(&mut self.link(link).places)
+    }
+
+    #[inline]
+    fn post_recv(&mut self, link: LinkId, vbuf: Vbuf) -> Result<(), (Vbuf, Fault)> {
+        self.link(link).post_recv(vbuf)
+    }
+
+    #[inline]
+    fn recv(&mut self, link: LinkId) -> Result<Option<(Vbuf, usize)>, Fault> {
+        self.link(link).recv()
+    }
+
+    #[inline]
+    fn reserve(&mut self, link: LinkId, len: usize) -> Result<Option<SpanMut<'_>>, Fault> {
+        self.link(link).reserve(len).map(Some)
+    }
+
+    #[inline]
+    fn commit(&mut self, link: LinkId, len: usize) {
+        self.link(link).commit(len);
+    }
+
+    fn ring_open(&mut self, link: LinkId) -> Option<Remote> {
+        self.use_ring(link, |link| &mut link.reading, true);
+        self.link(link).reader.reset();
+        Some(Remote::default())
+    }
+
+    fn ring_close(&mut self, link: LinkId) {
+        self.use_ring(link, |link| &mut link.reading, false);
+        if self.poller.is_ours() {
+            self.link(link).discard_ring();
+        }
+    }
+
+    #[inline(always)]
+    fn ring_peek(&mut self, link: LinkId) -> Result<Option<Span<'_>>, Fault> {
+        self.link(link).reader.peek().map_err(|_| Fault::protocol("a frame too long for the ring"))
+    }
+
+    #[inline(always)]
+    fn ring_release(&mut self, link: LinkId, len: usize) {
+        let link = self.link(link);
+        if link.reader.release(len) {
+            link.wake_if_asleep();
+        }
+    }
+
+    fn ring_attach(&mut self, link: LinkId, _: Remote) -> bool {
+        self.use_ring(link, |link| &mut link.writing, true);
+        self.link(link).writer.reset();
+        true
+    }
+
+    fn ring_detach(&mut self, link: LinkId) {
+        self.use_ring(link, |link| &mut link.writing, false);
+    }
+
+    #[inline(always)]
+    fn ring_reserve(&mut self, link: LinkId, len: usize, urgent: bool) -> Option<SpanMut<'_>> {
+        self.link(link).writer.reserve(len, urgent)
+    }
+
+    #[inline(always)]
+    fn ring_commit(&mut self, link: LinkId, len: usize) {
+        let link = self.link(link);
+        link.writer.commit(len);
+        link.wake_if_asleep();
+    }
+
+    #[inline]
+    unsafe fn expose(&mut self, _: LinkId, memory: Segment, _: Access) -> Option<Remote> {
+        Some(Remote { address: memory.ptr.expose_provenance() as u64, key: 0 })
+    }
+
+    unsafe fn transfer(
+        &mut self,
+        link: LinkId,
+        access: Access,
+        local: &[Segment],
+        remote: Remote,
+        _: u32,
+    ) -> Transfer {
+        // SAFETY: the caller vouches for `local`.
+        unsafe { self.link(link).transfer(access, local, remote.address) }
+    }
+
+    fn set_sleeping(&mut self, sleeping: bool) {
+        if sleeping {
+            self.doorbell.sleep(self.rings > 0);
+        } else if self.sleeping {
+            self.doorbell.rise();
+        }
+        self.sleeping = sleeping;
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.poller.as_fd())
+    }
+}

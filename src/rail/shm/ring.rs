@@ -1,0 +1,151 @@
+//! The fast-path ring: frames from one writer to one reader, back to back.
+//!
+//! A record is an atomic length and then the frame, so a short message and the news of it cross
+//! in one cache line. A length of zero means "nothing yet": the writer clears the next length
+//! before it publishes a record, and the reader writes nothing into the records at all. A record
+//! never wraps: the last one of a lap runs on into slack.
+
+use crate::sync::{Ordering, Shared, Span, SpanMut};
+
+const LINE: usize = 64;
+const LENGTH: usize = 4;
+/// Where the reader says how far it has read.
+const CONSUMED: usize = 0;
+/// Where the records begin: two lines on, because processors fetch lines in pairs.
+const RECORDS: usize = 2 * LINE;
+/// The most that is claimed for the next record ahead of time.
+const PREPARED: usize = 1152;
+
+/// The dimensions of a ring of `BYTES` bytes, a power of two.
+pub struct Ring<const BYTES: usize>;
+
+impl<const BYTES: usize> Ring<BYTES> {
+    /// The longest frame: a power of two of payload, and a header.
+    pub const FRAME: usize = BYTES / 16 + LINE;
+    /// The memory that the ring takes.
+    pub const SIZE: usize = RECORDS + BYTES + Self::FRAME;
+    /// The room that only urgent frames may use.
+    const RESERVE: usize = BYTES / 32;
+    /// The reader reports only on crossing a multiple of this, so that the writer seldom loses a
+    /// cache line to it. What an empty ring leaves unreported never keeps a frame out.
+    const STRIDE: usize = BYTES / 8;
+
+    /// Where the record after one at `at` begins, with `BYTES` for the start of the next lap.
+    #[inline(always)]
+    fn after(at: usize, len: usize) -> usize {
+        let size = (LENGTH + len + 7) & !7;
+        let end = at + size;
+        // Messages tend to repeat their size, and one that straddles lines costs two transfers.
+        let straddles = end % LINE + size > LINE;
+        (if straddles { (end + LINE - 1) & !(LINE - 1) } else { end }).min(BYTES)
+    }
+}
+
+/// A record's length that no writer may give.
+#[derive(Debug)]
+pub struct Overlong;
+
+/// The end that owns the ring.
+#[derive(Debug)]
+pub struct Reader<const BYTES: usize> {
+    memory: Shared,
+    at: usize,
+}
+
+impl<const BYTES: usize> Reader<BYTES> {
+    /// The reader of `memory`, which is all zero.
+    pub fn new(memory: Shared) -> Self {
+        Self { memory, at: 0 }
+    }
+
+    /// Empties the ring, while it has no writer.
+    pub fn reset(&mut self) {
+        self.at = 0;
+        self.memory.word(CONSUMED).store(0, Ordering::Relaxed);
+        self.memory.word(RECORDS).store(0, Ordering::Relaxed);
+    }
+
+    /// The oldest frame.
+    #[inline(always)]
+    pub fn peek(&self) -> Result<Option<Span<'_>>, Overlong> {
+        let record = RECORDS + self.at;
+        match self.memory.word(record).load(Ordering::Acquire) as usize {
+            0 => Ok(None),
+            len if len > Ring::<BYTES>::FRAME => Err(Overlong),
+            len => Ok(Some(self.memory.span(record + LENGTH, len))),
+        }
+    }
+
+    /// Moves past the frame from `peek`. Returns true if the writer has been given room, and so
+    /// must be woken.
+    #[inline(always)]
+    pub fn release(&mut self, len: usize) -> bool {
+        let next = Ring::<BYTES>::after(self.at, len) % BYTES;
+        let crossed = next ^ self.at >= Ring::<BYTES>::STRIDE;
+        self.at = next;
+        if crossed {
+            self.memory.word(CONSUMED).store(next as u32, Ordering::Release);
+        }
+        crossed
+    }
+}
+
+/// The end that was offered the ring.
+#[derive(Debug)]
+pub struct Writer<const BYTES: usize> {
+    memory: Shared,
+    at: usize,
+    /// How far `at` may move, by the reader's last report.
+    room: usize,
+}
+
+impl<const BYTES: usize> Writer<BYTES> {
+    /// The writer of `memory`.
+    pub fn new(memory: Shared) -> Self {
+        Self { memory, at: 0, room: 0 }
+    }
+
+    /// Starts again, after the reader has been reset.
+    pub fn reset(&mut self) {
+        (self.at, self.room) = (0, 0);
+    }
+
+    /// Room for a frame of `len` bytes, from 1 to [`Ring::FRAME`], unless the ring is full.
+    #[inline(always)]
+    pub fn reserve(&mut self, len: usize, urgent: bool) -> Option<SpanMut<'_>> {
+        let kept = if urgent { 0 } else { Ring::<BYTES>::RESERVE };
+        let needed = Ring::<BYTES>::after(self.at, len) - self.at + kept;
+        if needed > self.room && needed > self.look_for_room() {
+            return None;
+        }
+        Some(self.memory.span_mut(RECORDS + self.at + LENGTH, len))
+    }
+
+    /// A reader that lies here only has its own frames overwritten.
+    #[cold]
+    fn look_for_room(&mut self) -> usize {
+        let consumed = self.memory.word(CONSUMED).load(Ordering::Acquire) as usize;
+        // Eight bytes stay free, for the next length, and so that full and empty differ.
+        self.room = consumed.wrapping_sub(self.at + 8) % BYTES;
+        self.room
+    }
+
+    /// Publishes the first `len` bytes of what was reserved.
+    #[inline(always)]
+    pub fn commit(&mut self, len: usize) {
+        let (at, end) = (self.at, Ring::<BYTES>::after(self.at, len));
+        let next = end % BYTES;
+        self.memory.word(RECORDS + next).store(0, Ordering::Relaxed);
+        self.memory.word(RECORDS + at).store(len as u32, Ordering::Release);
+        self.room -= end - at;
+        self.at = next;
+        // The reader still holds these lines from the last lap. Taking them now keeps that wait
+        // off the next message. The line at `next` is left alone: the reader is watching it.
+        self.memory.prepare_write(RECORDS + next + 2 * LINE);
+        if len > LINE {
+            for ahead in (LINE..len.min(PREPARED) + LINE).step_by(LINE) {
+                self.memory.prepare_write(RECORDS + next + ahead);
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Noticing what peers have done: bells at each poll, and sockets at each tick.
+
+use std::{mem, time::Duration};
+
+use super::{
+    Shm, Slot,
+    doorbell::BELLS,
+    link::{Link, Told},
+    socket::{self, LISTENER},
+};
+use crate::rail::{Event, Events, Rail};
+
+/// How many links one tick looks at unasked.
+const SWEEP: usize = 32;
+
+impl Shm {
+    #[inline(never)]
+    pub(super) fn answer_bells(&mut self, events: &mut Events) {
+        let mut rung = mem::take(&mut self.rung);
+        self.doorbell.answer(|bell| rung.push(bell));
+        for bell in rung.drain(..) {
+            for index in (bell..self.slots.capacity()).step_by(BELLS) {
+                let id = self.id(index);
+                match self.slots.get_mut(index) {
+                    Some(Slot::Link(link)) => link.report(id, events),
+                    Some(Slot::Call(_)) => self.hear_answer(index, events),
+                    Some(Slot::Stranger(_)) | None => {}
+                }
+            }
+        }
+        self.rung = rung;
+    }
+
+    pub(super) fn watch(&mut self, now: Duration, events: &mut Events) {
+        for index in mem::take(&mut self.redial) {
+            self.dial(index, events);
+        }
+        let ready = self.poller.ready();
+        for &index in ready.iter().filter(|&&token| token != LISTENER) {
+            self.read_socket(index, events);
+        }
+        if self.spare.is_none() {
+            self.spare = socket::unconnected().ok();
+        }
+        // Last, so that no index in `ready` is given to a newcomer before it has been dealt with.
+        if ready.contains(&LISTENER) {
+            self.accept(now);
+        }
+        self.dismiss_strangers(now);
+        self.sweep(events);
+    }
+
+    fn read_socket(&mut self, index: usize, events: &mut Events) {
+        let id = self.id(index);
+        match self.slots.get_mut(index) {
+            Some(Slot::Stranger(_)) => self.hear_stranger(index),
+            Some(Slot::Call(_)) => self.hear_answer(index, events),
+            Some(Slot::Link(link)) => {
+                if !link.read_wake_ups() {
+                    return self.lose_peer(index, events);
+                }
+                link.report(id, events);
+                if self.sleeping {
+                    // The peer has spent its one wake-up for this nap, and we have just used it
+                    // up. So begin another, and give the engine cause to look before it sleeps.
+                    events.extend((link.told == Told::Started).then_some(Event::Landed(id)));
+                    self.set_sleeping(true);
+                    self.poll(events);
+                }
+            }
+            None => {}
+        }
+    }
+
+    fn lose_peer(&mut self, index: usize, events: &mut Events) {
+        let id = self.id(index);
+        let link = self.link(id);
+        link.lose_peer(id, events);
+        if let Link { told: Told::Nothing { wanted }, peer, .. } = *link {
+            self.slots.remove(index);
+            self.by_peer.remove(&peer.identity());
+            if wanted {
+                self.connect(&peer, events);
+            }
+        }
+    }
+
+    /// Every peer can write the doorbell, so one could silence another's bell. This turns that
+    /// from a hang into a delay. It is also when unused pages go back to the system.
+    fn sweep(&mut self, events: &mut Events) {
+        for _ in 0..SWEEP.min(self.slots.capacity()) {
+            self.swept = (self.swept + 1) % self.slots.capacity();
+            let id = self.id(self.swept);
+            if let Some(Slot::Link(link)) = self.slots.get_mut(self.swept) {
+                link.report(id, events);
+                link.places.tidy();
+            }
+        }
+    }
+}
