@@ -32,8 +32,14 @@ def mca(**settings: str) -> dict[str, str]:
 CH4_OFI = {"MPIR_CVAR_CH4_NETMOD": "ofi", "MPIR_CVAR_NOLOCAL": "1"}
 CH4_UCX = {"MPIR_CVAR_CH4_NETMOD": "ucx", "MPIR_CVAR_NOLOCAL": "1"}
 OMPI_UCX = mca(pml="ucx", opal_common_ucx_tls="any", opal_common_ucx_devices="any")
-OMPI_OFI = mca(pml="cm", mtl="ofi", btl="self,ofi", osc="rdma", coll="^sm,ucc,han",
-               opal_common_ofi_provider_include="prepost")
+OMPI_OFI = mca(
+    pml="cm",
+    mtl="ofi",
+    btl="self,ofi",
+    osc="rdma",
+    coll="^sm,ucc,han",
+    opal_common_ofi_provider_include="prepost",
+)
 OMPI4_OFI = mca(pml="cm", mtl="ofi", btl="self", osc="pt2pt", mtl_ofi_provider_include="prepost")
 UCX_SHM = {"UCX_TLS": "sm,self"}
 UCX_TCP = {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"}
@@ -77,7 +83,15 @@ def build(source: Path, mpi: str | None = None) -> Path:
     program = CACHE / "bin" / f"{source.stem}-{mpi or 'plain'}-{digest}"
     if not program.exists():
         program.parent.mkdir(parents=True, exist_ok=True)
-        command = ["cc", "-O2", "-pthread", "-Wno-stringop-overflow", str(source), "-o", str(program)]
+        command = [
+            "cc",
+            "-O2",
+            "-pthread",
+            "-Wno-stringop-overflow",
+            str(source),
+            "-o",
+            str(program),
+        ]
         if mpi == DEBIAN:
             command[0] = "mpicc.openmpi"
         elif mpi:
