@@ -1,5 +1,9 @@
 //! Rails that are set up and watched over a TCP side channel, which today means verbs.
 
+use std::os::fd::AsFd;
+
+#[cfg(feature = "verbs")]
+pub use super::verbs::{open, survey};
 use super::{Abilities, Events, Rail};
 use crate::{Address, error::Fault, ids::LinkId};
 #[cfg(not(feature = "verbs"))]
@@ -14,12 +18,20 @@ pub trait Fabric: Rail + Send {
     /// Completes the link with the other half's card. The caller reports it as opened.
     fn join(&mut self, link: LinkId, card: &[u8]) -> Result<Abilities, Fault>;
 
+    /// Finds out whether the two ports reach each other, once both halves have joined. Called
+    /// again after each tick until it answers, which takes a few seconds at most.
+    fn probe(&mut self, link: LinkId) -> Option<Result<(), Fault>>;
+
     /// The other end has called [`Rail::start`]. Reports `Started`, unless that has been done.
     fn peer_started(&mut self, link: LinkId, events: &mut Events);
 
     /// The side channel has ended. Reports what has landed and then `Broken`, unless that has
     /// been done.
     fn peer_lost(&mut self, link: LinkId, fault: Fault, events: &mut Events);
+
+    /// Takes the side channel of a link that has just been closed, and keeps it open until the
+    /// link's frames have arrived or the peer has closed it.
+    fn linger(&mut self, link: LinkId, side_channel: Box<dyn AsFd + Send>);
 }
 
 /// The ports of `device`, or of every device, with ids from `first` up.

@@ -9,9 +9,11 @@ pub mod fabric;
 mod loopback;
 mod poller;
 mod shm;
+pub mod sim;
 mod system;
 mod unforked;
-pub mod sim;
+#[cfg(feature = "verbs")]
+mod verbs;
 
 use std::{collections::VecDeque, os::fd::BorrowedFd, time::Duration};
 
@@ -101,6 +103,23 @@ pub enum Transfer {
     Refused,
 }
 
+/// What a rail has asked of its RDMA adapter so far.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize)]
+pub struct AdapterWork {
+    /// Work requests posted to send queues: sends, RDMA writes and RDMA reads.
+    pub send_requests: u64,
+    /// The calls that posted them.
+    pub send_doorbells: u64,
+    /// Work requests posted to receive queues.
+    pub receive_requests: u64,
+    /// The calls that posted them.
+    pub receive_doorbells: u64,
+    /// Completions of either kind.
+    pub completions: u64,
+    /// Registrations of the caller's memory.
+    pub registrations: u64,
+}
+
 /// One rail, or a set of them.
 ///
 /// No method blocks, except `sleep`. The engine names only links that are open, and after
@@ -108,6 +127,11 @@ pub enum Transfer {
 pub trait Rail {
     /// The name of `rail` as users write it, such as `shm`.
     fn name(&self, rail: RailId) -> &str;
+
+    /// The counts of `rail`, if it runs on an adapter.
+    fn work(&self, _rail: RailId) -> Option<AdapterWork> {
+        None
+    }
 
     /// Begins to reach `peer`. Ends in `Opened`, for each rail used, or in `Unreachable`. For a
     /// peer that has links, it tries once more on the rails that have none, and fails quietly.
