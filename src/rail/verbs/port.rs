@@ -148,9 +148,9 @@ impl Card {
             || here.always_global
             || there.always_global
             || subnet(here) != subnet(there);
-        // A packet is sent eight times, and an adapter may wait up to four times as long as it is
+        // A packet is sent seven times, and an adapter may wait up to four times as long as it is
         // told. Waiting over a second would make one lost packet costly.
-        let timeout = (patience.as_nanos() / (8 * 4 * 4096)).max(1).ilog2().clamp(12, 18) as u8;
+        let timeout = (patience.as_nanos() / (7 * 4 * 4096)).max(1).ilog2().clamp(12, 18) as u8;
         Ok(Route {
             port,
             lid: there.lid,

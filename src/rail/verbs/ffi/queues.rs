@@ -154,7 +154,8 @@ impl QueuePair {
             max_dest_rd_atomic: route.reads,
             max_rd_atomic: route.reads,
             timeout: route.timeout,
-            retry_cnt: 7,
+            // Soft-RoCE takes 7 to mean "for ever".
+            retry_cnt: 6,
             // Every frame has a credit. With no retry, the adapter checks that for us.
             rnr_retry: 0,
             min_rnr_timer: 1,
