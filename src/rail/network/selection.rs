@@ -1,0 +1,106 @@
+//! From the `rails` setting to the network rails of this host.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::{
+    FIRST_RAIL,
+    interfaces::{default_hosts, interfaces, named_hosts},
+};
+use crate::{
+    Error, Result,
+    ids::RailId,
+    rail::{
+        contact::message::MAX_RAILS,
+        fabric::{self, Fabric},
+    },
+    settings::Settings,
+};
+
+/// One network rail.
+pub struct Carrier {
+    /// Unique within the endpoint.
+    pub name: String,
+    /// Where it listens. For a verbs rail, where its side channels may arrive.
+    pub hosts: Vec<IpNet>,
+    pub kind: Kind,
+}
+
+pub enum Kind {
+    /// TCP that the user did not ask for, which gives way to verbs.
+    DefaultTcp,
+    /// TCP on every interface.
+    AnyTcp,
+    /// TCP that calls only from its own addresses.
+    NamedTcp,
+    Fabric(Box<dyn Fabric>),
+}
+
+/// The network rails that `settings` select, in the order of their ids.
+pub fn select(settings: &Settings) -> Result<Vec<Carrier>> {
+    let auto = settings.rails.is_empty();
+    let wanted: Vec<_> = if auto {
+        vec!["verbs", "tcp"]
+    } else {
+        settings.rails.iter().map(String::as_str).filter(|&rail| rail != "shm").collect()
+    };
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
+    let interfaces = interfaces()?;
+    let mut carriers = Vec::new();
+    for rail in wanted {
+        let (kind, device) = rail.split_once(':').map_or((rail, None), |(kind, device)| (kind, Some(device)));
+        let before = carriers.len();
+        if kind == "verbs" {
+            let first = FIRST_RAIL + before as u8;
+            for (id, fabric) in (first..=u8::MAX).zip(fabric::open(device, RailId(first), settings)?) {
+                let name = fabric.name(RailId(id)).to_owned();
+                carriers.push(Carrier { name, hosts: Vec::new(), kind: Kind::Fabric(fabric) });
+            }
+            carriers.truncate(if auto { MAX_RAILS - 1 } else { usize::MAX });
+        } else {
+            let (hosts, kind) = match device {
+                Some(name) => (named_hosts(&interfaces, name)?, Kind::NamedTcp),
+                None => (default_hosts(&interfaces), if auto { Kind::DefaultTcp } else { Kind::AnyTcp }),
+            };
+            carriers.extend((!hosts.is_empty()).then(|| Carrier { name: rail.into(), hosts, kind }));
+        }
+        if carriers.len() == before && !auto {
+            let advice = "`prepost info` says why";
+            return Err(Error::Setting(format!("rail {rail}: this host has none; {advice}").into()));
+        }
+        if carriers.len() > MAX_RAILS {
+            return Err(Error::Limit { what: "network rails", limit: MAX_RAILS as u64 });
+        }
+    }
+    // Side channels use the TCP rails' addresses, if there are any.
+    if carriers.iter().all(|carrier| carrier.hosts.is_empty()) {
+        carriers.iter_mut().for_each(|carrier| carrier.hosts = default_hosts(&interfaces));
+    }
+    number_repeats(&mut carriers);
+    Ok(carriers)
+}
+
+/// Every address once, with each rail's first before any rail's second: an address holds only a few.
+pub fn contact_hosts(carriers: &[Carrier]) -> Vec<IpAddr> {
+    let mut ranked: Vec<_> = carriers.iter().flat_map(|it| it.hosts.iter().enumerate()).collect();
+    ranked.sort_by_key(|&(rank, _)| rank);
+    let mut hosts = Vec::new();
+    for (_, host) in ranked {
+        if !hosts.contains(&host.addr()) {
+            hosts.push(host.addr());
+        }
+    }
+    hosts
+}
+
+fn number_repeats(carriers: &mut [Carrier]) {
+    for index in (0..carriers.len()).rev() {
+        let earlier = carriers[..index].iter().filter(|it| it.name == carriers[index].name).count();
+        if earlier > 0 {
+            carriers[index].name += &format!("#{}", earlier + 1);
+        }
+    }
+}
