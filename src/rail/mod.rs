@@ -5,12 +5,16 @@
 //! readings of the engine happen here.
 #![allow(unsafe_code)]
 
+pub mod contact;
 pub mod fabric;
 mod loopback;
+pub mod network;
 mod poller;
 mod shm;
 pub mod sim;
+mod socket;
 mod system;
+mod tcp;
 mod unforked;
 #[cfg(feature = "verbs")]
 mod verbs;

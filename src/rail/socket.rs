@@ -173,7 +173,12 @@ impl Socket {
     }
 
     /// Words that an older kernel does not know keep the value that they have in `words`.
-    fn get<const N: usize>(&self, level: i32, name: i32, mut words: [u32; N]) -> io::Result<[u32; N]> {
+    fn get<const N: usize>(
+        &self,
+        level: i32,
+        name: i32,
+        mut words: [u32; N],
+    ) -> io::Result<[u32; N]> {
         let (socket, into) = (self.0.as_raw_fd(), words.as_mut_ptr().cast());
         let mut len = size_of_val(&words) as libc::socklen_t;
         // SAFETY: the kernel writes at most `len` bytes.
@@ -200,7 +205,8 @@ impl Stream for Socket {
 
     unsafe fn gather(&self, from: &[Segment]) -> io::Result<usize> {
         // SAFETY: the caller vouches for the segments.
-        let send = || unsafe { libc::sendmsg(self.0.as_raw_fd(), &message(from), libc::MSG_NOSIGNAL) };
+        let send =
+            || unsafe { libc::sendmsg(self.0.as_raw_fd(), &message(from), libc::MSG_NOSIGNAL) };
         sent(retry_on_intr(|| checked(send())))
     }
 

@@ -2,16 +2,23 @@
 
 use std::{
     os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
     time::Duration,
 };
 
+use hashbrown::HashMap;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{
-    Access, Events, Rail, RailSet, Transfer, loopback::Loopback, poller::Poller, shm::Shm,
+    Access, Event, Events, Rail, RailSet, Transfer,
+    loopback::Loopback,
+    network::Network,
+    poller::{Interest, Owner, Poller},
+    shm::Shm,
 };
 use crate::{
-    Address, Error, Result,
+    Address, Cause, Error, Result,
+    address::Identity,
     error::Fault,
     ids::{LinkId, RailId},
     memory::{Segment, Span, SpanMut},
@@ -35,33 +42,82 @@ pub struct Rails {
 struct Others {
     address: Address,
     loopback: Loopback,
-    poller: Poller,
+    network: Option<Network>,
+    /// Peers being called over shared memory, to look for on the network if that fails.
+    maybe_local: HashMap<Identity, Address>,
+    poller: Arc<Poller>,
 }
 
 impl Rails {
     /// Opens the rails, and starts to listen for peers.
     pub fn open(settings: &Settings) -> Result<Self> {
-        let address = Address::random()?;
+        let mut address = Address::random()?;
         let poller = Poller::new().map_err(|error| Error::system("create an epoll set", error))?;
-        let shm = Some(Shm::open(SHM, address, settings)?);
+        let poller = Arc::new(poller);
+        let network = Network::open(&mut address, settings, &poller)?;
+        let wants_shm =
+            settings.rails.is_empty() || settings.rails.iter().any(|rail| rail == "shm");
+        let shm = wants_shm.then(|| Shm::open(SHM, address, settings)).transpose()?;
         if let Some(descriptor) = shm.as_ref().and_then(Rail::descriptor) {
-            poller.wake_on(descriptor).map_err(|error| Error::system("watch a rail", error))?;
+            let added = poller.add(descriptor, Owner::Rail, Interest::IN);
+            added.map_err(|error| Error::system("watch a rail", error))?;
         }
-        let others = Box::new(Others { address, loopback: Loopback::new(LOOPBACK), poller });
+        let (loopback, maybe_local) = (Loopback::new(LOOPBACK), HashMap::new());
+        let others = Box::new(Others { address, loopback, network, maybe_local, poller });
         Ok(Self { shm, countdown: 1, others })
+    }
+
+    /// The names of the rails that can reach other endpoints.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let shm = self.shm.iter().map(|shm| shm.name(SHM));
+        shm.chain(self.others.network.iter().flat_map(Network::names))
     }
 
     #[inline(never)]
     fn poll_others(&mut self, events: &mut Events) {
         self.others.loopback.poll(events);
-        self.countdown = u32::MAX;
+        self.countdown = self.others.network.as_mut().map_or(u32::MAX, |it| it.poll(events));
+    }
+
+    /// The network, if `link` is one of its links.
+    fn network_of(&mut self, link: LinkId) -> Option<&mut Network> {
+        self.countdown = 1;
+        self.others.network.as_mut().filter(|_| link.rail > LOOPBACK)
     }
 }
 
 impl Others {
     #[inline(never)]
-    fn rail(&mut self, _: RailId) -> &mut dyn Rail {
-        &mut self.loopback
+    fn rail(&mut self, rail: RailId) -> &mut dyn Rail {
+        match &mut self.network {
+            Some(network) if rail != LOOPBACK => network.rail(rail),
+            _ => &mut self.loopback,
+        }
+    }
+
+    /// Lets shared memory take a step, and hands the peers that it does not reach to the network.
+    fn or_network(&mut self, events: &mut Events, step: impl FnOnce(&mut Events)) {
+        let earlier = events.len();
+        step(events);
+        let Some(network) = self.network.as_mut().filter(|_| events.len() > earlier) else {
+            return;
+        };
+        for event in events.split_off(earlier) {
+            let peer = match &event {
+                Event::Opened { peer, .. } => self.maybe_local.remove(&peer.identity()),
+                Event::Unreachable(peer, _) => self.maybe_local.remove(peer),
+                _ => None,
+            };
+            match (event, peer) {
+                (Event::Unreachable(_, fault), Some(peer))
+                    if fault.cause() == Cause::Unreachable =>
+                {
+                    let failure = Fault::new(Cause::Unreachable, format!("shm: {fault}"));
+                    network.connect(&peer, Some(failure), events);
+                }
+                (event, _) => events.push_back(event),
+            }
+        }
     }
 }
 
@@ -87,9 +143,7 @@ macro_rules! by_link {
 
 impl Rail for Rails {
     by_link! {
-        fn start();
         fn revoke() -> bool;
-        fn close();
         fn arena() -> Option<&mut dyn Arena>;
         fn post_recv(vbuf: Vbuf) -> Result<(), (Vbuf, Fault)>;
         fn recv() -> Result<Option<(Vbuf, usize)>, Fault>;
@@ -125,16 +179,41 @@ impl Rail for Rails {
     }
 
     fn name(&self, rail: RailId) -> &str {
-        if rail == SHM { "shm" } else { self.others.loopback.name(rail) }
+        match (rail, &self.shm, &self.others.network) {
+            (SHM, Some(shm), _) => shm.name(rail),
+            (LOOPBACK, ..) | (.., None) => self.others.loopback.name(rail),
+            (.., Some(network)) => network.name(rail),
+        }
     }
 
     fn connect(&mut self, peer: &Address, events: &mut Events) {
         self.countdown = 1;
-        match &mut self.shm {
-            Some(shm) if peer.identity() != self.others.address.identity() => {
-                shm.connect(peer, events)
+        let others = &mut *self.others;
+        match (&mut self.shm, &mut others.network) {
+            _ if peer.identity() == others.address.identity() => {
+                others.loopback.connect(peer, events)
             }
-            _ => self.others.loopback.connect(peer, events),
+            (Some(shm), Some(network)) if !network.has_links(peer.identity()) => {
+                others.maybe_local.insert(peer.identity(), *peer);
+                others.or_network(events, |events| shm.connect(peer, events));
+            }
+            (_, Some(network)) => network.connect(peer, None, events),
+            (Some(shm), None) => shm.connect(peer, events),
+            (None, None) => unreachable!("a selection with no rail does not open"),
+        }
+    }
+
+    fn start(&mut self, link: LinkId) {
+        match self.network_of(link) {
+            Some(network) => network.start(link),
+            None => by_link!(self, link, start()),
+        }
+    }
+
+    fn close(&mut self, link: LinkId) {
+        match self.network_of(link) {
+            Some(network) => network.close(link),
+            None => by_link!(self, link, close()),
         }
     }
 
@@ -150,14 +229,22 @@ impl Rail for Rails {
     }
 
     fn tick(&mut self, now: Duration, events: &mut Events) {
+        self.countdown = 1;
         if let Some(shm) = &mut self.shm {
-            shm.tick(now, events);
+            self.others.or_network(events, |events| shm.tick(now, events));
+        }
+        if let Some(network) = &mut self.others.network {
+            network.tick(now, events);
         }
     }
 
     fn set_sleeping(&mut self, sleeping: bool) {
+        self.countdown = 1;
         if let Some(shm) = &mut self.shm {
             shm.set_sleeping(sleeping);
+        }
+        if let Some(network) = &mut self.others.network {
+            network.set_sleeping(sleeping);
         }
     }
 
@@ -173,7 +260,7 @@ impl RailSet for Rails {
 
     #[inline]
     fn now(&self) -> Duration {
-        read(ClockId::MonotonicCoarse)
+        coarse_now()
     }
 
     #[inline]
@@ -184,6 +271,11 @@ impl RailSet for Rails {
     fn sleep(&mut self, limit: Duration) {
         self.others.poller.sleep(limit);
     }
+}
+
+#[inline]
+pub(super) fn coarse_now() -> Duration {
+    read(ClockId::MonotonicCoarse)
 }
 
 #[inline]

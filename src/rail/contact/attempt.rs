@@ -3,12 +3,7 @@
 use std::{mem, net::IpAddr, task::Poll, time::Duration};
 
 use super::{
-    Context, explain,
-    line::Line,
-    message::Message,
-    pairing::Pair,
-    race::Race,
-    unexpected,
+    Context, explain, line::Line, message::Message, pairing::Pair, race::Race, unexpected,
 };
 use crate::{
     Address, Cause,
@@ -67,7 +62,12 @@ impl Attempt {
     }
 
     /// Ends well when the rail has a link to the peer, whichever end has made it.
-    pub fn advance(&mut self, peer: &Address, owner: Owner, context: &mut Context<'_>) -> Poll<Result<(), Fault>> {
+    pub fn advance(
+        &mut self,
+        peer: &Address,
+        owner: Owner,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<(), Fault>> {
         loop {
             let hold = context.carriers.hold(peer.identity(), self.rail());
             if hold == Some(Hold::Linked) {
@@ -102,7 +102,9 @@ impl Attempt {
     fn step(&mut self, peer: &Address, owner: Owner, context: &mut Context<'_>) -> Step {
         Ok(Some(match self.take_stage() {
             Stage::Resting(until) if context.now < until => Stage::Resting(until),
-            Stage::Resting(_) => Stage::Racing(context.race(self.hosts.iter().copied(), Some(self.rail()))),
+            Stage::Resting(_) => {
+                Stage::Racing(context.race(self.hosts.iter().copied(), Some(self.rail())))
+            }
             Stage::Racing(mut race) => match race.advance(peer, owner, context)? {
                 Poll::Ready(welcomed) => Stage::Welcomed(welcomed.line),
                 Poll::Pending => Stage::Racing(race),

@@ -1,9 +1,6 @@
 //! Answering: from an accepted connection to a link, or to nothing for a stranger.
 
-use std::{
-    io,
-    time::Duration,
-};
+use std::{io, time::Duration};
 
 use slab::Slab;
 
@@ -121,7 +118,8 @@ impl Callers {
 
     fn converse(&mut self, index: usize, context: &mut Context<'_>) -> io::Result<()> {
         let (line, stage) = &mut self.lines[index];
-        let heard = if let Stage::Stranger = stage { line.hear_at_most(HELLO) } else { line.hear() };
+        let heard =
+            if let Stage::Stranger = stage { line.hear_at_most(HELLO) } else { line.hear() };
         let Some(message) = heard? else { return Ok(()) };
         match (&*stage, message) {
             (Stage::Stranger, Message::Hello(called, caller, timeout)) => {
@@ -134,7 +132,9 @@ impl Callers {
                 self.strangers.retain(|&(stranger, _)| stranger != index);
                 line.say(&Message::Welcome(context.carriers.offers(), context.patience.get()))
             }
-            (&Stage::Known(peer), Message::Join(rail, card)) => self.join(index, peer, rail.into(), &card, context),
+            (&Stage::Known(peer), Message::Join(rail, card)) => {
+                self.join(index, peer, rail.into(), &card, context)
+            }
             (Stage::Promised(..), Message::Confirm) => {
                 self.open(index, context);
                 Ok(())
@@ -143,7 +143,14 @@ impl Callers {
         }
     }
 
-    fn join(&mut self, index: usize, peer: Address, rail: usize, card: &[u8], context: &mut Context<'_>) -> io::Result<()> {
+    fn join(
+        &mut self,
+        index: usize,
+        peer: Address,
+        rail: usize,
+        card: &[u8],
+        context: &mut Context<'_>,
+    ) -> io::Result<()> {
         let (line, stage) = &mut self.lines[index];
         if rail >= context.carriers.len() {
             return Err(Garbled::Rubbish.into());

@@ -31,7 +31,12 @@ pub struct Listener {
 
 impl Listener {
     /// Listens on those of `hosts` that are usable. `start` spreads endpoints over `ports`.
-    pub fn open(hosts: &[IpAddr], ports: Option<RangeInclusive<u16>>, start: usize, poller: &Poller) -> Result<Self> {
+    pub fn open(
+        hosts: &[IpAddr],
+        ports: Option<RangeInclusive<u16>>,
+        start: usize,
+        poller: &Poller,
+    ) -> Result<Self> {
         let mut candidates = ports.clone().map_or(vec![0; DRAWS], Vec::from_iter);
         let start = start % candidates.len().max(1);
         candidates.rotate_left(start);

@@ -106,7 +106,9 @@ impl Message {
             return Err(Garbled::Rubbish);
         }
         match bytes.first_chunk::<HEADER>() {
-            Some(&[.., VERSION, _, low, high]) => Ok(HEADER + usize::from(u16::from_le_bytes([low, high]))),
+            Some(&[.., VERSION, _, low, high]) => {
+                Ok(HEADER + usize::from(u16::from_le_bytes([low, high])))
+            }
             Some(_) => Err(Garbled::Version),
             None => Ok(HEADER),
         }
@@ -122,7 +124,8 @@ impl Message {
     fn parse_body(kind: u8, mut body: &[u8]) -> Option<Self> {
         let body = &mut body;
         let address = |body: &mut &[u8]| Address::from_bytes(body.split_off(..Address::LEN)?).ok();
-        let timeout = |body: &mut &[u8]| Some(Duration::from_millis(body.try_get_u32_le().ok()?.into()));
+        let timeout =
+            |body: &mut &[u8]| Some(Duration::from_millis(body.try_get_u32_le().ok()?.into()));
         let rest = |body: &mut &[u8]| std::mem::take(body).to_vec();
         let message = match kind {
             0 => Self::Hello(address(body)?, address(body)?, timeout(body)?),

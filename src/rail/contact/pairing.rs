@@ -19,7 +19,8 @@ pub fn pair(ours: &[Offer], theirs: &[Offer], leads: bool) -> (Vec<Pair>, Vec<Pa
     pairs.sort();
     let last_resort = |offer: &Offer| matches!(offer, Offer::Tcp { last_resort: true, .. });
     let verbs = pairs.iter().any(|pair| ours[pair.ours] == Offer::Fabric);
-    let held_back = |pair: &Pair| last_resort(&ours[pair.ours]) || last_resort(&theirs[pair.theirs]);
+    let held_back =
+        |pair: &Pair| last_resort(&ours[pair.ours]) || last_resort(&theirs[pair.theirs]);
     pairs.into_iter().partition(|pair| !(verbs && held_back(pair)))
 }
 
@@ -67,7 +68,8 @@ mod tests {
 
     #[test]
     fn rails_in_one_subnet_pair_up_whatever_their_order() {
-        let pairs = paired("10.1.0.1/16 10.2.0.1/16 10.3.0.1/16", "10.9.0.2/16 10.2.0.2/16 10.1.0.2/16");
+        let pairs =
+            paired("10.1.0.1/16 10.2.0.1/16 10.3.0.1/16", "10.9.0.2/16 10.2.0.2/16 10.1.0.2/16");
         assert_eq!(pairs, [vec![(0, 2), (1, 1), (2, 0)], vec![]]);
     }
 

@@ -58,7 +58,11 @@ pub struct Race {
 }
 
 impl Race {
-    pub fn new(hosts: impl Iterator<Item = IpAddr>, sources: Option<Vec<IpNet>>, ours: &[IpNet]) -> Self {
+    pub fn new(
+        hosts: impl Iterator<Item = IpAddr>,
+        sources: Option<Vec<IpNet>>,
+        ours: &[IpNet],
+    ) -> Self {
         let mut hosts: Vec<_> = hosts.collect();
         // Neighbours first. An address that we have too, such as a container bridge's, leads back
         // here unless the peer is on this host.
@@ -66,7 +70,14 @@ impl Race {
             (ours.iter().any(|net| net.addr() == *host), !ours.iter().any(|net| net.contains(host)))
         });
         let (calls, failures) = Default::default();
-        Self { untried: hosts.into(), sources, calls, next_call: Duration::ZERO, redials: 0, failures }
+        Self {
+            untried: hosts.into(),
+            sources,
+            calls,
+            next_call: Duration::ZERO,
+            redials: 0,
+            failures,
+        }
     }
 
     /// Whether there is something to do that no socket will announce.
@@ -74,7 +85,12 @@ impl Race {
         !self.untried.is_empty() && now >= self.next_call
     }
 
-    pub fn advance(&mut self, peer: &Address, owner: Owner, context: &Context<'_>) -> Poll<Result<Welcomed, Fault>> {
+    pub fn advance(
+        &mut self,
+        peer: &Address,
+        owner: Owner,
+        context: &Context<'_>,
+    ) -> Poll<Result<Welcomed, Fault>> {
         loop {
             if self.is_due(context.now) {
                 self.dial(peer, owner, context);
@@ -108,7 +124,8 @@ impl Race {
     fn dial(&mut self, peer: &Address, owner: Owner, context: &Context<'_>) {
         let Some(host) = self.untried.pop_front() else { return };
         let socket = self.source(host).and_then(|source| {
-            let socket = Socket::dial(source, SocketAddr::new(host, peer.port()), context.patience)?;
+            let socket =
+                Socket::dial(source, SocketAddr::new(host, peer.port()), context.patience)?;
             context.poller.add(&socket, owner, Interest::OUT)?;
             Ok(socket)
         });
@@ -138,7 +155,12 @@ impl Race {
 
 impl Call {
     /// Greets once the socket has connected, and gives the answer.
-    fn advance(&mut self, peer: &Address, owner: Owner, context: &Context<'_>) -> io::Result<Option<Message>> {
+    fn advance(
+        &mut self,
+        peer: &Address,
+        owner: Owner,
+        context: &Context<'_>,
+    ) -> io::Result<Option<Message>> {
         if self.greeted {
             return self.line.hear();
         }
@@ -152,5 +174,8 @@ impl Call {
 }
 
 fn was_dropped(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
+    matches!(
+        error.kind(),
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
+    )
 }

@@ -89,7 +89,8 @@ impl Search {
         let carriers = &*context.carriers;
         let (first, second) = pair(&carriers.offers(), &offers, context.leads(&self.peer));
         if first.is_empty() {
-            let fault = Fault::new(Cause::Unreachable, "it has no network rail of a kind that we have");
+            let fault =
+                Fault::new(Cause::Unreachable, "it has no network rail of a kind that we have");
             self.failures.push(fault);
         }
         let source = line.socket.local().map(|source| source.ip());

@@ -114,7 +114,12 @@ impl Carriers {
     }
 
     /// Our half of a link that the peer asks for with `card`, and our card.
-    pub fn answer(&mut self, peer: Address, rail: usize, card: &[u8]) -> Result<(Half, Abilities, Vec<u8>), Fault> {
+    pub fn answer(
+        &mut self,
+        peer: Address,
+        rail: usize,
+        card: &[u8],
+    ) -> Result<(Half, Abilities, Vec<u8>), Fault> {
         let (half, ours) = self.prepare(peer, rail, Hold::Promised)?;
         match self.join(&half, card) {
             Ok(abilities) => Ok((half, abilities, ours)),
@@ -125,22 +130,38 @@ impl Carriers {
         }
     }
 
-    fn prepare(&mut self, peer: Address, rail: usize, hold: Hold) -> Result<(Half, Vec<u8>), Fault> {
-        let (link, card) = self.fabric(rail).map(|fabric| fabric.prepare(&peer)).transpose()?.unzip();
+    fn prepare(
+        &mut self,
+        peer: Address,
+        rail: usize,
+        hold: Hold,
+    ) -> Result<(Half, Vec<u8>), Fault> {
+        let (link, card) =
+            self.fabric(rail).map(|fabric| fabric.prepare(&peer)).transpose()?.unzip();
         self.holds.insert((peer.identity(), rail), hold);
         Ok((Half { peer, rail, hold, link }, card.unwrap_or_default()))
     }
 
     pub fn join(&mut self, half: &Half, card: &[u8]) -> Result<Abilities, Fault> {
-        self.fabric(half.rail).zip(half.link).map_or(Ok(Tcp::ABILITIES), |(fabric, link)| fabric.join(link, card))
+        self.fabric(half.rail)
+            .zip(half.link)
+            .map_or(Ok(Tcp::ABILITIES), |(fabric, link)| fabric.join(link, card))
     }
 
     /// Whether the link works, once that is known.
     pub fn probe(&mut self, half: &Half) -> Option<Result<(), Fault>> {
-        self.fabric(half.rail).zip(half.link).map_or(Some(Ok(())), |(fabric, link)| fabric.probe(link))
+        self.fabric(half.rail)
+            .zip(half.link)
+            .map_or(Some(Ok(())), |(fabric, link)| fabric.probe(link))
     }
 
-    pub fn open(&mut self, half: Half, abilities: Abilities, line: Line, events: &mut Events) -> Result<(), Fault> {
+    pub fn open(
+        &mut self,
+        half: Half,
+        abilities: Abilities,
+        line: Line,
+        events: &mut Events,
+    ) -> Result<(), Fault> {
         let opened = match half.link {
             Some(link) => self.side.add(link, line).map(|()| link),
             None => self.tcp.adopt(RailId(FIRST_RAIL + half.rail as u8), line.socket),
@@ -178,7 +199,7 @@ impl Carriers {
     pub(super) fn close(&mut self, link: LinkId) -> Option<Identity> {
         self.rail(link.rail).close(link);
         if let Some((line, fabric)) = self.side.remove(link).zip(self.fabric(place(link.rail))) {
-            fabric.linger(link, Box::new(line));
+            fabric.linger(link, Box::new(line.socket));
         }
         let peer = self.peers.remove(&link)?;
         self.holds.remove(&(peer, place(link.rail)));

@@ -20,7 +20,8 @@ pub struct Interface {
 
 /// Every address that a peer could call, the likeliest first.
 pub fn interfaces() -> Result<Vec<Interface>> {
-    let all = if_addrs::get_if_addrs().map_err(|error| Error::system("list the network interfaces", error))?;
+    let all = if_addrs::get_if_addrs()
+        .map_err(|error| Error::system("list the network interfaces", error))?;
     let usable = all.into_iter().filter_map(|interface| {
         let prefix = match &interface.addr {
             IfAddr::V4(host) => host.prefixlen,
@@ -76,13 +77,23 @@ mod tests {
     use super::*;
 
     fn host() -> Vec<Interface> {
-        let all = [("lo", "127.0.0.1/8"), ("eth0", "10.1.0.5/16"), ("ib0", "10.2.0.5/16"), ("eth0", "fd00::5/64")];
-        let interface = |(name, host): (&str, &str)| Interface { name: name.into(), host: host.parse().unwrap(), running: true };
+        let all = [
+            ("lo", "127.0.0.1/8"),
+            ("eth0", "10.1.0.5/16"),
+            ("ib0", "10.2.0.5/16"),
+            ("eth0", "fd00::5/64"),
+        ];
+        let interface = |(name, host): (&str, &str)| Interface {
+            name: name.into(),
+            host: host.parse().unwrap(),
+            running: true,
+        };
         all.map(interface).to_vec()
     }
 
     fn named(name: &str) -> String {
-        named_hosts(&host(), name).map_or_else(|error| error.to_string(), |hosts| format!("{hosts:?}"))
+        named_hosts(&host(), name)
+            .map_or_else(|error| error.to_string(), |hosts| format!("{hosts:?}"))
     }
 
     #[test]
@@ -96,15 +107,25 @@ mod tests {
 
     #[test]
     fn a_name_that_fits_nothing_is_answered_with_what_there_is() {
-        for (name, problem) in [("eth9", "of that name"), ("10.3.0.0/16", "such an address"), ("10.0.0.0/99", "not a subnet")] {
+        for (name, problem) in [
+            ("eth9", "of that name"),
+            ("10.3.0.0/16", "such an address"),
+            ("10.0.0.0/99", "not a subnet"),
+        ] {
             let error = named(name);
-            assert!([name, problem, "ib0 10.2.0.5/16"].iter().all(|part| error.contains(part)), "{error}");
+            assert!(
+                [name, problem, "ib0 10.2.0.5/16"].iter().all(|part| error.contains(part)),
+                "{error}"
+            );
         }
     }
 
     #[test]
     fn the_default_has_loopback_only_where_there_is_nothing_else() {
-        assert_eq!(format!("{:?}", default_hosts(&host())), "[10.1.0.5/16, 10.2.0.5/16, fd00::5/64]");
+        assert_eq!(
+            format!("{:?}", default_hosts(&host())),
+            "[10.1.0.5/16, 10.2.0.5/16, fd00::5/64]"
+        );
         assert_eq!(format!("{:?}", default_hosts(&host()[..1])), "[127.0.0.1/8]");
     }
 }

@@ -54,7 +54,11 @@ pub(super) struct Network {
 
 impl Network {
     /// Opens the network rails that `settings` select, if any, and adds to `address` where they listen.
-    pub fn open(address: &mut Address, settings: &Settings, poller: &Arc<Poller>) -> Result<Option<Self>> {
+    pub fn open(
+        address: &mut Address,
+        settings: &Settings,
+        poller: &Arc<Poller>,
+    ) -> Result<Option<Self>> {
         let mut list = selection::select(settings)?;
         if list.is_empty() {
             return Ok(None);
@@ -167,7 +171,11 @@ impl Network {
         }
     }
 
-    fn context<'a>(&'a mut self, now: Duration, events: &'a mut Events) -> (&'a mut Contact, Context<'a>) {
+    fn context<'a>(
+        &'a mut self,
+        now: Duration,
+        events: &'a mut Events,
+    ) -> (&'a mut Contact, Context<'a>) {
         let Self { address, patience, poller, carriers, contact, .. } = self;
         (contact, Context { address, patience: *patience, poller, carriers, events, now })
     }

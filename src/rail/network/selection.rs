@@ -51,11 +51,14 @@ pub fn select(settings: &Settings) -> Result<Vec<Carrier>> {
     let interfaces = interfaces()?;
     let mut carriers = Vec::new();
     for rail in wanted {
-        let (kind, device) = rail.split_once(':').map_or((rail, None), |(kind, device)| (kind, Some(device)));
+        let (kind, device) =
+            rail.split_once(':').map_or((rail, None), |(kind, device)| (kind, Some(device)));
         let before = carriers.len();
         if kind == "verbs" {
             let first = FIRST_RAIL + before as u8;
-            for (id, fabric) in (first..=u8::MAX).zip(fabric::open(device, RailId(first), settings)?) {
+            for (id, fabric) in
+                (first..=u8::MAX).zip(fabric::open(device, RailId(first), settings)?)
+            {
                 let name = fabric.name(RailId(id)).to_owned();
                 carriers.push(Carrier { name, hosts: Vec::new(), kind: Kind::Fabric(fabric) });
             }
@@ -63,13 +66,21 @@ pub fn select(settings: &Settings) -> Result<Vec<Carrier>> {
         } else {
             let (hosts, kind) = match device {
                 Some(name) => (named_hosts(&interfaces, name)?, Kind::NamedTcp),
-                None => (default_hosts(&interfaces), if auto { Kind::DefaultTcp } else { Kind::AnyTcp }),
+                None => {
+                    (default_hosts(&interfaces), if auto { Kind::DefaultTcp } else { Kind::AnyTcp })
+                }
             };
-            carriers.extend((!hosts.is_empty()).then(|| Carrier { name: rail.into(), hosts, kind }));
+            carriers.extend((!hosts.is_empty()).then(|| Carrier {
+                name: rail.into(),
+                hosts,
+                kind,
+            }));
         }
         if carriers.len() == before && !auto {
             let advice = "`prepost info` says why";
-            return Err(Error::Setting(format!("rail {rail}: this host has none; {advice}").into()));
+            return Err(Error::Setting(
+                format!("rail {rail}: this host has none; {advice}").into(),
+            ));
         }
         if carriers.len() > MAX_RAILS {
             return Err(Error::Limit { what: "network rails", limit: MAX_RAILS as u64 });

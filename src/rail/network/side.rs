@@ -61,7 +61,9 @@ impl SideChannels {
         let (link, line) = self.lines.get_mut(index as usize)?;
         let fault = match line.hear().transpose()? {
             Ok(Message::Started) => return Some((*link, Ok(()))),
-            Err(error) if error.kind() != io::ErrorKind::InvalidData => self.patience.explain(error),
+            Err(error) if error.kind() != io::ErrorKind::InvalidData => {
+                self.patience.explain(error)
+            }
             _ => Fault::protocol("rubbish on the side channel"),
         };
         self.poller.remove(&line.socket);

@@ -91,8 +91,14 @@ impl Inbound {
 
     /// Reads once. Nothing stays in `stage`, so all links share one.
     #[inline]
-    pub fn read(&mut self, stream: &impl Stream, stage: &mut [u8], news: &mut News) -> Result<(), Stop> {
-        let room = if self.exposed.is_empty() { stage.len() } else { BESIDE_CHUNKS.min(stage.len()) };
+    pub fn read(
+        &mut self,
+        stream: &impl Stream,
+        stage: &mut [u8],
+        news: &mut News,
+    ) -> Result<(), Stop> {
+        let room =
+            if self.exposed.is_empty() { stage.len() } else { BESIDE_CHUNKS.min(stage.len()) };
         let stage = &mut stage[..room];
         let staged = if let Next::Chunk { to, left } = self.next
             && let Some(target) = self.target(to, left).map_err(Stop::Fault)?

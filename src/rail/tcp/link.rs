@@ -55,7 +55,10 @@ impl Link {
 
     /// Lets `write` use the socket, unless that has failed before.
     #[inline]
-    pub fn write<T>(&mut self, write: impl FnOnce(&mut Outbound, &Socket) -> io::Result<T>) -> Option<T> {
+    pub fn write<T>(
+        &mut self,
+        write: impl FnOnce(&mut Outbound, &Socket) -> io::Result<T>,
+    ) -> Option<T> {
         if self.broken || self.unwritable.is_some() {
             return None;
         }

@@ -241,7 +241,14 @@ impl Rail for Tcp {
         self.link(link).inbound.conceal(exposed);
     }
 
-    unsafe fn transfer(&mut self, link: LinkId, access: Access, local: &[Segment], remote: Remote, token: u32) -> Transfer {
+    unsafe fn transfer(
+        &mut self,
+        link: LinkId,
+        access: Access,
+        local: &[Segment],
+        remote: Remote,
+        token: u32,
+    ) -> Transfer {
         if access == Access::Read {
             return Transfer::Refused;
         }

@@ -251,7 +251,8 @@ impl Outbound {
         let Some(write) = self.writes.front_mut() else { return Ok(None) };
         while let Some(segment) = write.segments.last_mut() {
             if taken < segment.len {
-                *segment = Segment { ptr: segment.ptr.wrapping_add(taken), len: segment.len - taken };
+                *segment =
+                    Segment { ptr: segment.ptr.wrapping_add(taken), len: segment.len - taken };
                 return Ok(None);
             }
             taken -= mem::take(&mut segment.len);

@@ -38,7 +38,8 @@ impl Parting {
         if shutdown(&socket, Shutdown::Write).is_ok() {
             // The end of the stream counts as a byte.
             let (unpromised, deadline) = (unpromised + 1, Instant::now() + patience.get());
-            self.0.extend(Some(Leaving { socket, unpromised, deadline }).filter(|it| !it.is_done()));
+            self.0
+                .extend(Some(Leaving { socket, unpromised, deadline }).filter(|it| !it.is_done()));
         }
     }
 

@@ -1,0 +1,8 @@
+//! The TCP rails and the handshake, over loopback and between network namespaces.
+
+mod bare;
+#[path = "../common/mod.rs"]
+mod common;
+mod delivery;
+mod handshake;
+mod selection;
