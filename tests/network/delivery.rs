@@ -61,7 +61,10 @@ fn a_sender_that_is_out_of_room_is_woken_when_the_peer_has_read() {
     let sent = fill_the_window(&mut a);
     a.rails.set_sleeping(true);
     b.until(|b| b.frames.len() as u64 == sent);
-    let mut woken = [rustix::event::PollFd::from_borrowed_fd(a.rails.descriptor().unwrap(), rustix::event::PollFlags::IN)];
+    let mut woken = [rustix::event::PollFd::from_borrowed_fd(
+        a.rails.descriptor().unwrap(),
+        rustix::event::PollFlags::IN,
+    )];
     b.until(|_| rustix::event::poll(&mut woken, Some(&Default::default())) == Ok(1));
     a.poll();
     assert!(a.try_send(a.links[0], &[0; FRAME]));
@@ -74,7 +77,8 @@ fn a_stopped_peer_is_not_dead_even_with_its_window_shut() {
         let mut target = vec![0; LEN];
         let mut bare = meet("rails=tcp:lo timeout=60s", &mut line);
         // SAFETY: the target outlives the rails.
-        let exposed = unsafe { bare.rails.expose(bare.links[0], (&mut target[..]).into(), Access::Write) };
+        let exposed =
+            unsafe { bare.rails.expose(bare.links[0], (&mut target[..]).into(), Access::Write) };
         line.say(exposed.unwrap().key);
         bare.until(|bare| bare.frames == [b"done"]);
         assert_pattern(1, &target);
@@ -116,7 +120,8 @@ fn a_forked_child_that_drops_the_rails_closes_nothing_of_its_parents() {
             drop((a, b));
             std::process::exit(0);
         }
-        let (_, status) = rustix::process::wait(rustix::process::WaitOptions::empty()).unwrap().unwrap();
+        let (_, status) =
+            rustix::process::wait(rustix::process::WaitOptions::empty()).unwrap().unwrap();
         assert_eq!(status.exit_status(), Some(0));
         assert_carries(&mut a, &mut b);
         link(&mut Bare::open(LO), &mut b, 1);

@@ -81,7 +81,15 @@ fn strangers_are_dropped_and_the_job_does_not_notice() {
     let too_long = [&good[..6], &[0xff, 0xff]].concat();
     let no_hello = Message::Join(0, Vec::new()).emit();
     let rubbish = pattern(1, 5000);
-    let all = [&b""[..], b"GET / HTTP/1.1\r\n\r\n", &rubbish, &good[..50], &other_version, &too_long, &no_hello];
+    let all = [
+        &b""[..],
+        b"GET / HTTP/1.1\r\n\r\n",
+        &rubbish,
+        &good[..50],
+        &other_version,
+        &too_long,
+        &no_hello,
+    ];
     let strangers = all.map(|bytes| call(&b, bytes));
     b.until(|_| strangers.iter().all(is_dropped));
     assert_carries(&mut a, &mut b);
@@ -131,7 +139,10 @@ fn a_call_that_is_dropped_unanswered_is_made_again_and_a_foreign_server_is_named
     a.until(|_| server.accept().map(|(stream, _)| second = Some(stream)).is_ok());
     second.as_ref().unwrap().write_all(b"220 mail ready\r\n").unwrap();
     let fault = a.fault().to_string();
-    assert!(fault.contains(&place.to_string()) && fault.contains("not a prepost endpoint"), "{fault}");
+    assert!(
+        fault.contains(&place.to_string()) && fault.contains("not a prepost endpoint"),
+        "{fault}"
+    );
 }
 
 #[test]
@@ -150,7 +161,9 @@ fn a_broken_rail_is_connected_again_beside_the_one_that_works() {
     let broken = a.links.remove(0);
     a.rails.close(broken);
     a.connect(b.address());
-    together(&mut [&mut a, &mut b], |all| all.iter().all(|end| end.opened == 3 && end.links.len() == 2));
+    together(&mut [&mut a, &mut b], |all| {
+        all.iter().all(|end| end.opened == 3 && end.links.len() == 2)
+    });
     assert_carries(&mut a, &mut b);
     assert_eq!((a.faults.len(), b.faults.len()), (0, 1));
 }
@@ -165,7 +178,10 @@ fn running_out_of_descriptors_at_either_end_names_the_limit_and_passes() {
         let hoard: Vec<_> = std::iter::from_fn(|| File::open("/dev/null").ok()).collect();
         bare.connect(peer);
         let fault = bare.fault();
-        assert!(fault.cause() == Cause::Exhausted && fault.to_string().contains("ulimit -n"), "{fault}");
+        assert!(
+            fault.cause() == Cause::Exhausted && fault.to_string().contains("ulimit -n"),
+            "{fault}"
+        );
         line.say(());
         bare.until(|_| line.ready(Duration::ZERO));
         drop(hoard);
@@ -177,7 +193,10 @@ fn running_out_of_descriptors_at_either_end_names_the_limit_and_passes() {
     for _ in 0..2 {
         bare.connect(peer);
         let fault = bare.fault();
-        assert!(fault.cause() == Cause::Exhausted && fault.to_string().contains("ulimit -n"), "{fault}");
+        assert!(
+            fault.cause() == Cause::Exhausted && fault.to_string().contains("ulimit -n"),
+            "{fault}"
+        );
     }
     process.line.say(());
     process.line.hear::<()>();

@@ -39,7 +39,10 @@ fn a_peer_with_no_rail_in_common_is_unreachable_and_the_error_says_why() {
         let [mut a, mut b] = [ours, theirs].map(|rails| Bare::open(&format!("rails={rails}")));
         let address = b.address();
         let fault = fail_to_link(&mut a, &mut b, address);
-        assert!(fault.cause() == Cause::Unreachable && fault.to_string().contains(reason), "{fault}");
+        assert!(
+            fault.cause() == Cause::Unreachable && fault.to_string().contains(reason),
+            "{fault}"
+        );
     }
 }
 
