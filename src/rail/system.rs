@@ -7,12 +7,13 @@ use std::{
 };
 
 use hashbrown::HashMap;
+use ipnet::IpNet;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{
-    Access, Event, Events, Rail, RailSet, Transfer,
+    Access, AdapterWork, Event, Events, Rail, RailSet, Transfer,
     loopback::Loopback,
-    network::Network,
+    network::{Carrier, Network},
     poller::{Interest, Owner, Poller},
     shm::Shm,
 };
@@ -70,7 +71,16 @@ impl Rails {
     /// The names of the rails that can reach other endpoints.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let shm = self.shm.iter().map(|shm| shm.name(SHM));
-        shm.chain(self.others.network.iter().flat_map(Network::names))
+        shm.chain(self.carriers().iter().map(|carrier| &*carrier.name))
+    }
+
+    /// The addresses at which the rail called `name` listens.
+    pub fn hosts(&self, name: &str) -> &[IpNet] {
+        self.carriers().iter().find(|carrier| carrier.name == name).map_or(&[], |it| &it.hosts)
+    }
+
+    fn carriers(&self) -> &[Carrier] {
+        self.others.network.as_ref().map_or(&[], Network::carriers)
     }
 
     #[inline(never)]
@@ -184,6 +194,10 @@ impl Rail for Rails {
             (LOOPBACK, ..) | (.., None) => self.others.loopback.name(rail),
             (.., Some(network)) => network.name(rail),
         }
+    }
+
+    fn work(&self, rail: RailId) -> Option<AdapterWork> {
+        self.others.network.as_ref()?.work(rail)
     }
 
     fn connect(&mut self, peer: &Address, events: &mut Events) {

@@ -30,7 +30,7 @@ pub fn meet(settings: &str, line: &mut Line) -> Bare {
 }
 
 /// Sends full frames until one is refused, and says how many went.
-fn fill_the_window(bare: &mut Bare) -> u64 {
+pub fn fill_the_window(bare: &mut Bare) -> u64 {
     let link = bare.links[0];
     (0..).take_while(|&seed| bare.try_send(link, &pattern(seed, FRAME))).count() as u64
 }

@@ -5,4 +5,8 @@ mod bare;
 mod common;
 mod delivery;
 mod handshake;
+#[cfg(feature = "cli")]
+mod info;
+mod namespaces;
 mod selection;
+mod topology;

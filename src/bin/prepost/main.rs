@@ -1,5 +1,6 @@
 //! The `prepost` command. Each subcommand is a module with an `Args` and a `run`.
 
+mod info;
 mod log;
 mod settings;
 
@@ -25,6 +26,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// List the rails that an endpoint gets here, those left out, and why.
+    Info(info::Args),
     /// List the settings: what each accepts, and its value now.
     Settings(settings::Args),
 }
@@ -40,6 +43,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<ExitCode> {
     log::start()?;
     match command {
+        Command::Info(args) => info::run(args),
         Command::Settings(args) => settings::run(args),
     }
 }

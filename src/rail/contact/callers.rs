@@ -152,7 +152,7 @@ impl Callers {
         context: &mut Context<'_>,
     ) -> io::Result<()> {
         let (line, stage) = &mut self.lines[index];
-        if rail >= context.carriers.len() {
+        if rail >= context.carriers.list().len() {
             return Err(Garbled::Rubbish.into());
         }
         // When both ends have asked, the call of the one that leads goes through.

@@ -49,6 +49,7 @@ impl Half {
 
 /// Rails are named here by their place in the list that peers are sent.
 pub struct Carriers {
+    /// Before `side`: a verbs rail that is dropped needs its side channels to finish sending.
     list: Vec<Carrier>,
     pub tcp: Tcp,
     side: SideChannels,
@@ -61,8 +62,8 @@ impl Carriers {
         Self { list, tcp, side, holds: HashMap::new(), peers: HashMap::new() }
     }
 
-    pub fn len(&self) -> usize {
-        self.list.len()
+    pub fn list(&self) -> &[Carrier] {
+        &self.list
     }
 
     pub fn name(&self, rail: usize) -> &str {
@@ -97,7 +98,7 @@ impl Carriers {
     }
 
     pub fn has_links(&self, peer: Identity) -> bool {
-        (0..self.len()).any(|rail| self.hold(peer, rail) == Some(Hold::Linked))
+        (0..self.list.len()).any(|rail| self.hold(peer, rail) == Some(Hold::Linked))
     }
 
     pub(super) fn is_unlinked(&self) -> bool {

@@ -7,10 +7,13 @@ mod side;
 
 use std::{sync::Arc, time::Duration};
 
-pub(super) use self::carriers::{Carriers, Half, Hold};
-use self::side::SideChannels;
+pub(super) use self::{
+    carriers::{Carriers, Half, Hold},
+    selection::Carrier,
+};
+use self::{selection::Kind, side::SideChannels};
 use super::{
-    Events, Rail,
+    AdapterWork, Events, Rail,
     contact::{Contact, Context, Listener},
     poller::{Interest, Owner, Poller},
     socket::Patience,
@@ -81,8 +84,15 @@ impl Network {
         Ok(Some(Self { address, patience, poller, carriers, contact, unasked: 0, shaking: None }))
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        (0..self.carriers.len()).map(|rail| self.carriers.name(rail))
+    pub fn carriers(&self) -> &[Carrier] {
+        self.carriers.list()
+    }
+
+    pub fn work(&self, rail: RailId) -> Option<AdapterWork> {
+        match &self.carriers().get(place(rail))?.kind {
+            Kind::Fabric(fabric) => fabric.work(rail),
+            _ => None,
+        }
     }
 
     pub fn name(&self, rail: RailId) -> &str {

@@ -1,0 +1,109 @@
+//! `prepost info`: the rails that an endpoint gets on this host, and why it gets no others.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use prepost::{
+    Builder,
+    internals::{
+        Settings,
+        rail::{
+            Rails, fabric,
+            network::interfaces::{Interface, interfaces},
+        },
+    },
+};
+use serde::Serialize;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  prepost info
+  PREPOST_RAILS=shm,tcp:10.0.0.0/8 prepost info --json")]
+pub struct Args {
+    /// Print one JSON object.
+    #[arg(long)]
+    json: bool,
+}
+
+const NOT_SELECTED: &str = "PREPOST_RAILS does not select it";
+
+#[derive(Default, Serialize)]
+struct Report {
+    rails: Vec<Used>,
+    left_out: Vec<LeftOut>,
+    /// Why no endpoint can be opened with these settings.
+    error: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Used {
+    name: String,
+    description: String,
+}
+
+#[derive(Serialize)]
+struct LeftOut {
+    name: String,
+    reason: String,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let report = survey(&Builder::default().settings()?)?;
+    if args.json {
+        println!("{}", serde_json::to_string(&report)?);
+    } else {
+        print("Rails", report.rails.iter().map(|rail| (&rail.name, &rail.description)));
+        print("Left out", report.left_out.iter().map(|rail| (&rail.name, &rail.reason)));
+    }
+    report.error.map_or(Ok(ExitCode::SUCCESS), |error| Err(anyhow::Error::msg(error)))
+}
+
+fn survey(settings: &Settings) -> Result<Report> {
+    let (interfaces, ports) = (interfaces()?, fabric::survey(settings));
+    let mut report = Report::default();
+    let rails = Rails::open(settings).map_err(|error| report.error = Some(error.to_string())).ok();
+    let mut listening = Vec::new();
+    for (rails, name) in rails.iter().flat_map(|rails| rails.names().map(move |it| (rails, it))) {
+        let port = ports.iter().find(|(port, _)| name.split('#').next() == Some(port));
+        let description = match port {
+            Some((_, Ok(text) | Err(text))) => text.clone(),
+            None if name == "shm" => "peers on this host, in this network namespace".into(),
+            None => {
+                let hosts = rails.hosts(name).iter();
+                listening.extend(hosts.clone().map(|host| host.addr()));
+                hosts.map(ToString::to_string).collect::<Vec<_>>().join(", ")
+            }
+        };
+        report.rails.push(Used { name: name.into(), description });
+    }
+
+    let unused = if rails.is_some() { NOT_SELECTED } else { "usable" };
+    let others = [("shm".to_owned(), Ok(String::new()))].into_iter().chain(ports);
+    for (name, outcome) in others.filter(|(name, _)| report.rails.iter().all(|it| it.name != *name))
+    {
+        report.left_out.push(LeftOut { name, reason: outcome.err().unwrap_or(unused.into()) });
+    }
+    let every = rails.is_some_and(|rails| rails.names().any(|name| name == "tcp"));
+    for Interface { name, host, running } in interfaces {
+        let reason = match (every, host.addr().is_loopback()) {
+            _ if listening.contains(&host.addr()) => continue,
+            _ if !running => "the interface is down",
+            (true, true) => "loopback reaches no other host",
+            (true, false) => "the address is not ready, or the rail has all that it can take",
+            (false, _) => unused,
+        };
+        report
+            .left_out
+            .push(LeftOut { name: format!("tcp:{name}"), reason: format!("{host}: {reason}") });
+    }
+    Ok(report)
+}
+
+fn print<'a>(heading: &str, rows: impl Iterator<Item = (&'a String, &'a String)>) {
+    for (index, (name, text)) in rows.enumerate() {
+        if index == 0 {
+            println!("{heading}:");
+        }
+        println!("  {:<16} {text}", name.escape_debug().to_string());
+    }
+}
