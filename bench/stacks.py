@@ -3,6 +3,7 @@
 import hashlib
 import os
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -76,22 +77,15 @@ def prefix(mpi: str) -> Path:
     return path
 
 
-def build(source: Path, mpi: str | None = None) -> Path:
+def build(source: Path, mpi: str | None = None, libraries: Sequence[str] = ()) -> Path:
     """Compiles a C program, once for each content and MPI."""
     parts = [source, *sorted(source.parent.glob("*.h"))]
     digest = hashlib.sha256(b"".join(part.read_bytes() for part in parts)).hexdigest()[:12]
     program = CACHE / "bin" / f"{source.stem}-{mpi or 'plain'}-{digest}"
     if not program.exists():
         program.parent.mkdir(parents=True, exist_ok=True)
-        command = [
-            "cc",
-            "-O2",
-            "-pthread",
-            "-Wno-stringop-overflow",
-            str(source),
-            "-o",
-            str(program),
-        ]
+        command = ["cc", "-O2", "-pthread", "-Wno-stringop-overflow", str(source)]
+        command += ["-o", str(program), *(f"-l{library}" for library in libraries)]
         if mpi == DEBIAN:
             command[0] = "mpicc.openmpi"
         elif mpi:

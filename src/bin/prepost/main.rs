@@ -2,6 +2,7 @@
 
 mod info;
 mod log;
+mod mpi;
 mod settings;
 
 use std::process::ExitCode;
@@ -28,6 +29,8 @@ struct Cli {
 enum Command {
     /// List the rails that an endpoint gets here, those left out, and why.
     Info(info::Args),
+    /// Run an unmodified MPI program on prepost.
+    Mpi(mpi::Args),
     /// List the settings: what each accepts, and its value now.
     Settings(settings::Args),
 }
@@ -44,6 +47,7 @@ fn run(command: Command) -> Result<ExitCode> {
     log::start()?;
     match command {
         Command::Info(args) => info::run(args),
+        Command::Mpi(args) => mpi::run(args),
         Command::Settings(args) => settings::run(args),
     }
 }
