@@ -1,9 +1,11 @@
 //! Views of memory that Rust references cannot describe, because someone else may write it.
 
 mod mapping;
+mod scatter;
 mod segment;
 mod span;
 
 pub use mapping::Mapping;
+pub use scatter::{Payload, Scatter};
 pub use segment::Segment;
 pub use span::{Span, SpanMut};

@@ -107,6 +107,18 @@ impl<'a> SpanMut<'a> {
         Self { len: count.min(self.len), ..self }
     }
 
+    /// The same bytes, to write for a while without moving this span on.
+    #[inline]
+    pub fn reborrow(&mut self) -> SpanMut<'_> {
+        SpanMut { ptr: self.ptr, len: self.len, _memory: PhantomData }
+    }
+
+    /// The same bytes, to read.
+    #[inline]
+    pub fn as_span(&self) -> Span<'_> {
+        Span { ptr: self.ptr, len: self.len, _memory: PhantomData }
+    }
+
     /// Copies as much of `from` as fits, moves on past it, and returns how much that was.
     #[inline(always)]
     pub fn copy_from(&mut self, from: Span<'_>) -> usize {

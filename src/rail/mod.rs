@@ -79,6 +79,9 @@ pub struct Abilities {
     pub cpu_copies: bool,
     /// Each [`Rail::flush`] is costly, so sends with an open request should wait for company.
     pub batches: bool,
+    /// The peer may get links on other rails too, so frames are kept until it acknowledges them.
+    /// Frames go on the link whose rail has the lowest id.
+    pub siblings: bool,
     /// The longest message that is faster without a rendezvous, or zero for the engine's default.
     pub eager_limit: usize,
     /// The longest frame that a ring takes, or zero if there are no rings.
@@ -272,6 +275,11 @@ pub trait RailSet: Rail {
 
     /// The same clock, good to a microsecond.
     fn precise_now(&self) -> Duration;
+
+    /// Lets another process have the core, if one is waiting for it.
+    fn yield_now(&mut self) {
+        std::thread::yield_now();
+    }
 
     /// Waits until the descriptor is readable, or for at most `limit`.
     fn sleep(&mut self, limit: Duration);

@@ -1,5 +1,17 @@
 //! The wire format: frames to checked packets and back. No `unsafe` and no I/O.
 
+mod field;
+mod header;
+mod packets;
+#[cfg(test)]
+mod tests;
+
+pub use header::{
+    Cache, Header, Label, MAX_HEADER, Offer, Packet, SHORT_HEADER, Stamp, batch_item,
+    begin_batch_item, parse_header, parse_stamp, restamp,
+};
+pub use packets::{Control, Notice, Piece};
+
 /// The version of the wire format, which addresses, handshakes and every header carry.
 pub const VERSION: u8 = 1;
 /// The size of a posted vbuf, and so of the longest frame on a channel.
@@ -28,4 +40,18 @@ pub trait Source {
 pub trait Sink {
     /// Appends `bytes`.
     fn put<const N: usize>(&mut self, bytes: [u8; N]);
+}
+
+/// Why bytes are not a frame. It reads well after "it broke the protocol with".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Malformed {
+    /// The frame ends within its header.
+    #[error("a frame that is cut short")]
+    Short,
+    /// The frame has another version of the format.
+    #[error("a frame of another version")]
+    Version,
+    /// No packet has the frame's kind.
+    #[error("a frame of an unknown kind")]
+    Kind,
 }

@@ -1,0 +1,153 @@
+//! Offering a ring to a busy peer, and taking it back from a quiet one.
+//!
+//! Order holds across both switches because each has a last frame: `RecvAddrReply` is the last
+//! on the queue, and `RingEnd` the last in the ring. The reader follows those.
+
+use super::{Channel, Fabric, Way};
+use crate::{
+    error::Fault,
+    rail::Rail,
+    wire::{self, Notice, Remote},
+};
+
+/// How many frames between two reviews make a peer busy enough for a ring.
+const BUSY: u32 = 16;
+
+/// The state of the ring that we read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ring {
+    None,
+    Offered,
+    Refused,
+    Open,
+    Recalled,
+    /// `RingEnd` is being read.
+    Ended,
+}
+
+impl Channel {
+    /// Whether the next frame is in our ring, and not on the queue.
+    #[inline(always)]
+    pub fn reads_ring(&self) -> bool {
+        matches!(self.ring, Ring::Open | Ring::Recalled)
+    }
+
+    /// Counts an arriving frame, and offers a ring once enough have come on the queue.
+    #[inline(always)]
+    pub fn heard<R: Rail>(&mut self, fabric: &mut Fabric<R>, in_ring: bool) {
+        self.heard = if in_ring { 1 } else { self.heard.wrapping_add(1) };
+        if !in_ring && self.heard.is_multiple_of(BUSY) && self.ring == Ring::None {
+            self.offer_ring(fabric);
+        }
+    }
+
+    fn offer_ring<R: Rail>(&mut self, fabric: &mut Fabric<R>) {
+        if self.abilities.ring_frame == 0
+            || fabric.rings >= fabric.settings.rings
+            || self.has_notices()
+            || !fabric.pool.reserve(self.abilities.ring_bytes)
+        {
+            return;
+        }
+        match fabric.rails.ring_open(self.link) {
+            Some(ring) => {
+                fabric.rings += 1;
+                self.ring = Ring::Offered;
+                self.notify(Notice::RecvAddr { ring });
+            }
+            None => fabric.pool.unreserve(self.abilities.ring_bytes),
+        }
+    }
+
+    /// The peer offers us a ring to write.
+    pub fn recv_addr<R: Rail>(&mut self, fabric: &mut Fabric<R>, ring: Remote) -> Result<(), Fault> {
+        let answering = |notice: &Notice| matches!(notice, Notice::RecvAddrReply { .. });
+        if self.way == Way::Ring || self.notices.iter().any(answering) {
+            return Err(Fault::protocol("a second ring"));
+        }
+        let accepted = fabric.settings.rings > 0
+            && self.abilities.ring_frame >= wire::FRAME
+            && fabric.rails.ring_attach(self.link, ring);
+        self.notify(Notice::RecvAddrReply { accepted });
+        Ok(())
+    }
+
+    /// The peer answers our offer.
+    pub fn recv_addr_reply<R: Rail>(
+        &mut self,
+        fabric: &mut Fabric<R>,
+        accepted: bool,
+    ) -> Result<(), Fault> {
+        if self.ring != Ring::Offered {
+            return Err(Fault::protocol("an answer to no offer of a ring"));
+        }
+        if accepted {
+            self.ring = Ring::Open;
+        } else {
+            self.close_ring(fabric);
+            self.ring = Ring::Refused;
+        }
+        Ok(())
+    }
+
+    /// Asks for the ring back. Returns false if the peer has none, nor an offer of one.
+    pub(super) fn recall_ring(&mut self) -> bool {
+        if self.ring == Ring::Open {
+            self.ring = Ring::Recalled;
+            self.notify(Notice::RingRecall);
+        }
+        !matches!(self.ring, Ring::None | Ring::Refused)
+    }
+
+    /// The peer wants back the ring that we write.
+    pub fn ring_recalled(&mut self) -> Result<(), Fault> {
+        if self.way == Way::Queue || self.notices.contains(&Notice::RingEnd) {
+            return Err(Fault::protocol("the recall of a ring that we do not have"));
+        }
+        self.notify(Notice::RingEnd);
+        Ok(())
+    }
+
+    /// The peer has written its last frame in our ring. The reader then calls `close_ring`.
+    pub fn ring_ended(&mut self) -> Result<(), Fault> {
+        if self.ring != Ring::Recalled {
+            return Err(Fault::protocol("the end of a ring that was not recalled"));
+        }
+        self.ring = Ring::Ended;
+        Ok(())
+    }
+
+    pub fn close_ring<R: Rail>(&mut self, fabric: &mut Fabric<R>) {
+        fabric.rails.ring_close(self.link);
+        self.forget_ring(fabric);
+    }
+
+    pub(super) fn forget_ring<R>(&mut self, fabric: &mut Fabric<R>) {
+        if !matches!(self.ring, Ring::None | Ring::Refused) {
+            fabric.rings -= 1;
+            fabric.pool.unreserve(self.abilities.ring_bytes);
+        }
+        self.ring = Ring::None;
+    }
+
+    /// Changes the way that frames go, if `sent` was the last on the old one.
+    pub(super) fn switch_after<R: Rail>(&mut self, fabric: &mut Fabric<R>, sent: Notice) {
+        match sent {
+            Notice::RecvAddrReply { accepted: true } => {
+                self.flush(fabric);
+                self.way = Way::Ring;
+                // A frame that may be sent again on another link must fit a vbuf.
+                if !self.abilities.siblings {
+                    self.frame_limit = self.abilities.ring_frame;
+                }
+            }
+            Notice::RingEnd => {
+                self.flush(fabric);
+                fabric.rails.ring_detach(self.link);
+                self.way = Way::Queue;
+                self.frame_limit = wire::FRAME;
+            }
+            _ => {}
+        }
+    }
+}

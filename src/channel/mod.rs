@@ -1,0 +1,289 @@
+//! A channel: our state for one peer on one rail. It keeps vbufs posted, and sends frames by the
+//! ring if there is one and against credits if not.
+
+mod fast_path;
+mod prepost;
+
+use std::{collections::VecDeque, time::Duration};
+
+use fast_path::Ring;
+
+use crate::{
+    credit::{Credits, FLOOR, Ledger, Priority},
+    error::Fault,
+    ids::LinkId,
+    memory::SpanMut,
+    rail::{Abilities, Event, Events, Rail},
+    settings::Settings,
+    vbuf::Pool,
+    wire::{self, Notice, Stamp},
+};
+
+/// What all the channels of an endpoint share.
+#[derive(Debug)]
+pub struct Fabric<R> {
+    pub rails: R,
+    pub events: Events,
+    pub pool: Pool,
+    pub settings: Settings,
+    /// The rings that are offered or open.
+    pub rings: usize,
+}
+
+/// Where the next frame goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Way {
+    Ring,
+    Queue,
+    /// The peer has not posted its vbufs yet.
+    NotStarted,
+    Broken,
+}
+
+#[derive(Debug)]
+pub struct Channel {
+    pub link: LinkId,
+    /// Tells this channel from a later one whose link has the same id.
+    pub serial: u32,
+    pub abilities: Abilities,
+    pub ledger: Ledger,
+    way: Way,
+    /// The longest frame that `way` takes.
+    frame_limit: usize,
+    /// The ring that we read.
+    ring: Ring,
+    notices: VecDeque<Notice>,
+    /// Credits to spend on nothing, because the peer wants its vbufs back.
+    surplus: Credits,
+    /// vbufs beyond the floor that the pool has set aside.
+    reserved: Credits,
+    /// Frames other than notices that arrived since the last [`review`](Self::review).
+    heard: u32,
+    unflushed: bool,
+    /// A frame was refused for want of room, which no frame from the peer will announce.
+    busy: bool,
+    pub bytes_sent: u64,
+    pub speed: Speed,
+    /// The number of the next frame to arrive, once the peer numbers its frames.
+    pub next_number: Option<u64>,
+}
+
+/// How fast transfers have been on a channel.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Speed {
+    bytes: f64,
+    seconds: f64,
+    last_end: Duration,
+}
+
+impl Speed {
+    /// Adds a transfer. Time spent queueing behind the one before does not count.
+    pub fn observe(&mut self, bytes: usize, start: Duration, end: Duration) {
+        const KEEP: f64 = 0.95;
+        let took = end.saturating_sub(start.max(self.last_end)).as_secs_f64();
+        *self = Self {
+            bytes: KEEP * self.bytes + bytes as f64,
+            seconds: KEEP * self.seconds + took,
+            last_end: end,
+        };
+    }
+
+    pub fn bytes_per_second(&self) -> Option<f64> {
+        (self.seconds > 0.0).then(|| self.bytes / self.seconds)
+    }
+}
+
+impl Channel {
+    pub fn new(link: LinkId, serial: u32, abilities: Abilities, settings: &Settings) -> Self {
+        Self {
+            link,
+            serial,
+            abilities,
+            ledger: Ledger::new(settings.return_percent),
+            way: Way::NotStarted,
+            frame_limit: wire::FRAME,
+            ring: Ring::None,
+            notices: VecDeque::new(),
+            surplus: 0,
+            reserved: 0,
+            heard: 0,
+            unflushed: false,
+            busy: false,
+            bytes_sent: 0,
+            speed: Speed::default(),
+            next_number: None,
+        }
+    }
+
+    /// The peer has posted its first vbufs.
+    pub fn started(&mut self) {
+        if self.way == Way::NotStarted {
+            self.way = Way::Queue;
+            self.ledger.start();
+        }
+    }
+
+    /// Whether the peer has ever been ready for frames.
+    pub fn has_started(&self) -> bool {
+        self.way != Way::NotStarted
+    }
+
+    /// Whether frames can go, given credit or room.
+    pub fn is_up(&self) -> bool {
+        matches!(self.way, Way::Ring | Way::Queue)
+    }
+
+    /// Whether frames go into the peer's ring.
+    pub fn writes_ring(&self) -> bool {
+        self.way == Way::Ring
+    }
+
+    #[inline]
+    pub fn frame_limit(&self) -> usize {
+        self.frame_limit
+    }
+
+    /// Sends a frame of `len` bytes that `write` fills, if there is credit and room for it.
+    #[inline(always)]
+    pub fn send<R: Rail>(
+        &mut self,
+        fabric: &mut Fabric<R>,
+        priority: Priority,
+        len: usize,
+        write: impl FnOnce(Stamp, SpanMut<'_>),
+    ) -> bool {
+        let in_ring = self.way == Way::Ring;
+        let room = if in_ring {
+            fabric.rails.ring_reserve(self.link, len, priority != Priority::Data)
+        } else {
+            self.reserve(fabric, priority, len)
+        };
+        let Some(room) = room else {
+            self.busy |= in_ring;
+            return false;
+        };
+        let starved =
+            !in_ring && priority == Priority::Data && !self.ledger.may_send(Priority::Data);
+        write(Stamp { grant: self.ledger.grant(), starved }, room);
+        if in_ring {
+            fabric.rails.ring_commit(self.link, len);
+        } else {
+            fabric.rails.commit(self.link, len);
+        }
+        self.bytes_sent += len as u64;
+        self.unflushed = true;
+        true
+    }
+
+    #[inline(never)]
+    fn reserve<'a, R: Rail>(
+        &mut self,
+        fabric: &'a mut Fabric<R>,
+        priority: Priority,
+        len: usize,
+    ) -> Option<SpanMut<'a>> {
+        if self.way != Way::Queue || !self.ledger.may_send(priority) {
+            return None;
+        }
+        let room = fabric.rails.reserve(self.link, len).unwrap_or_else(|fault| {
+            self.way = Way::Broken;
+            fabric.events.push_back(Event::Broken(self.link, fault));
+            None
+        });
+        match room {
+            Some(_) => self.ledger.spend(),
+            None => self.busy = true,
+        }
+        room
+    }
+
+    /// Makes sure that what was sent arrives with no further call.
+    #[inline(always)]
+    pub fn flush<R: Rail>(&mut self, fabric: &mut Fabric<R>) {
+        if std::mem::take(&mut self.unflushed) {
+            fabric.rails.flush(self.link);
+        }
+    }
+
+    /// Whether a frame has been refused for want of room since this was last asked.
+    pub fn take_busy(&mut self) -> bool {
+        std::mem::take(&mut self.busy)
+    }
+
+    /// Queues a notice for [`send_notices`](Self::send_notices).
+    pub fn notify(&mut self, notice: Notice) {
+        self.notices.push_back(notice);
+    }
+
+    /// Whether any notice waits to be sent.
+    pub fn has_notices(&self) -> bool {
+        !self.notices.is_empty()
+    }
+
+    /// Sends one notice ahead of those that are queued.
+    pub fn send_notice<R: Rail>(
+        &mut self,
+        fabric: &mut Fabric<R>,
+        priority: Priority,
+        notice: Notice,
+    ) -> bool {
+        self.send(fabric, priority, notice.size(), |stamp, mut out| notice.emit(stamp, &mut out))
+    }
+
+    /// Sends the queued notices that can go, and says whether any did.
+    pub fn send_notices<R: Rail>(&mut self, fabric: &mut Fabric<R>) -> bool {
+        let mut sent = false;
+        while let Some(&notice) = self.notices.front()
+            && self.send_notice(fabric, Priority::Control, notice)
+        {
+            self.notices.pop_front();
+            self.switch_after(fabric, notice);
+            sent = true;
+        }
+        sent
+    }
+
+    /// Sends credit-only frames: one if a threshold is owed, and one for each surplus credit.
+    pub fn return_credits<R: Rail>(&mut self, fabric: &mut Fabric<R>) -> bool {
+        let mut sent =
+            self.ledger.owes() && self.send_notice(fabric, Priority::Last, Notice::Credit);
+        while self.surplus > 0 {
+            if self.way != Way::Queue || self.ledger.remote_credit() <= FLOOR {
+                self.surplus = 0;
+            } else if self.send_notice(fabric, Priority::Control, Notice::Credit) {
+                self.surplus -= 1;
+                sent = true;
+            } else {
+                break;
+            }
+        }
+        sent
+    }
+
+    /// Takes in the credits of an arriving frame.
+    #[inline(always)]
+    pub fn accept<R: Rail>(&mut self, fabric: &mut Fabric<R>, stamp: Stamp) -> Result<(), Fault> {
+        self.ledger
+            .accept(stamp.grant, wire::MAX_WINDOW as Credits)
+            .map_err(|_| Fault::protocol("a grant beyond any window"))?;
+        if stamp.starved { self.grow(fabric) } else { Ok(()) }
+    }
+
+    /// Takes back the ring, or else the window, if nothing has arrived since the last review.
+    pub fn review<R: Rail>(&mut self, fabric: &mut Fabric<R>) {
+        if std::mem::take(&mut self.heard) == 0 && !self.recall_ring() {
+            self.shrink(fabric);
+        }
+    }
+
+    /// Whether anything but notices has arrived since the last review.
+    pub fn was_heard(&self) -> bool {
+        self.heard > 0
+    }
+
+    /// Gives back what the channel took from the endpoint. The caller closes the link.
+    pub fn dissolve<R: Rail>(mut self, fabric: &mut Fabric<R>) {
+        fabric.pool.unreserve(usize::from(self.reserved) * wire::FRAME);
+        self.forget_ring(fabric);
+    }
+}

@@ -1,0 +1,102 @@
+//! Keeping a channel's window of vbufs posted, and changing its size.
+
+use super::{Channel, Fabric};
+use crate::{
+    Cause,
+    credit::{Credits, FLOOR},
+    error::Fault,
+    rail::Rail,
+    vbuf::Vbuf,
+    wire::{self, Notice},
+};
+
+impl Channel {
+    /// Posts the floor, and lets the peer begin.
+    pub fn open<R: Rail>(&mut self, fabric: &mut Fabric<R>) -> Result<(), Fault> {
+        while self.ledger.wants_prepost() {
+            if !self.prepost_vbuf_recv(fabric)? {
+                return Err(Fault::new(Cause::Exhausted, "there is no memory for its first vbufs"));
+            }
+        }
+        // The start stands for the grant of the floor.
+        self.ledger.grant();
+        fabric.rails.start(self.link);
+        Ok(())
+    }
+
+    /// Posts one more vbuf from the pool. Returns false if there is none.
+    pub fn prepost_vbuf_recv<R: Rail>(&mut self, fabric: &mut Fabric<R>) -> Result<bool, Fault> {
+        match fabric.pool.take_for_rail(fabric.rails.arena(self.link)) {
+            Some(vbuf) => self.post_recv(fabric, vbuf).map(|()| true),
+            None => Ok(false),
+        }
+    }
+
+    /// Hands `vbuf` to the rail, which raises `preposts` and `local_credit`.
+    #[inline]
+    fn post_recv<R: Rail>(&mut self, fabric: &mut Fabric<R>, vbuf: Vbuf) -> Result<(), Fault> {
+        if let Err((vbuf, fault)) = fabric.rails.post_recv(self.link, vbuf) {
+            fabric.pool.give_from_rail(vbuf, fabric.rails.arena(self.link));
+            return Err(fault);
+        }
+        self.ledger.posted();
+        Ok(())
+    }
+
+    /// Gives back a vbuf whose frame has been read: to the window, or to the pool if the window
+    /// has shrunk.
+    #[inline]
+    pub fn release_vbuf<R: Rail>(
+        &mut self,
+        fabric: &mut Fabric<R>,
+        vbuf: Vbuf,
+    ) -> Result<(), Fault> {
+        let backed = self.ledger.consumed();
+        if self.ledger.wants_prepost() && backed {
+            return self.post_recv(fabric, vbuf);
+        }
+        fabric.pool.give_from_rail(vbuf, fabric.rails.arena(self.link));
+        self.trim_reservation(fabric);
+        if backed { Ok(()) } else { Err(Fault::protocol("a frame that it had no credit for")) }
+    }
+
+    /// Widens the window of a peer that ran out of credit, as far as the pool allows.
+    #[cold]
+    pub(super) fn grow<R: Rail>(&mut self, fabric: &mut Fabric<R>) -> Result<(), Fault> {
+        let window = self.ledger.grown(fabric.settings.window_limit as Credits);
+        let more = window.saturating_sub(FLOOR + self.reserved);
+        if window <= self.ledger.window() || !fabric.pool.reserve(usize::from(more) * wire::FRAME) {
+            return Ok(());
+        }
+        self.reserved += more;
+        self.ledger.resize(window);
+        while self.ledger.wants_prepost() {
+            if !self.prepost_vbuf_recv(fabric)? {
+                self.ledger.resize(self.ledger.preposts());
+            }
+        }
+        self.trim_reservation(fabric);
+        Ok(())
+    }
+
+    /// Asks the peer to spend its credits above the floor. Their vbufs are not posted again.
+    pub(super) fn shrink<R: Rail>(&mut self, fabric: &mut Fabric<R>) {
+        if self.ledger.window() > FLOOR {
+            self.ledger.resize(FLOOR);
+            self.notify(Notice::Shrink);
+            self.trim_reservation(fabric);
+        }
+    }
+
+    /// The peer's side of [`shrink`](Self::shrink).
+    pub fn shrink_asked(&mut self) {
+        self.surplus = self.ledger.remote_credit().saturating_sub(FLOOR);
+    }
+
+    fn trim_reservation<R: Rail>(&mut self, fabric: &mut Fabric<R>) {
+        let needed = self.ledger.window().max(self.ledger.preposts()) - FLOOR;
+        let spare = self.reserved.saturating_sub(needed);
+        self.reserved -= spare;
+        fabric.pool.unreserve(usize::from(spare) * wire::FRAME);
+    }
+}

@@ -1,0 +1,107 @@
+//! Taking the results of requests.
+#![allow(unsafe_code)]
+
+use std::time::Duration;
+
+use super::Endpoint;
+use crate::{
+    Buffer, Envelope, Error, Request, Result,
+    protocol::{
+        receive::{Recv, Role},
+        request::{Entry, Fate, Work},
+    },
+    rail::RailSet,
+};
+
+pub(super) const UNKNOWN: Error =
+    Error::Invalid("the request is not from this endpoint, or its completion has been taken");
+
+/// The end of a request.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Completion {
+    /// The request, whose name now means nothing.
+    pub request: Request,
+    /// How it went.
+    pub result: Result<()>,
+    /// The message that a receive matched, even if it then failed.
+    pub envelope: Option<Envelope>,
+    /// The buffer that the request owned.
+    pub buffer: Buffer,
+    /// For a message taken by [`Endpoint::recv_many_raw`]: that request, and the offset of the
+    /// message in its buffer.
+    pub part_of: Option<(Request, usize)>,
+}
+
+impl Completion {
+    #[inline(always)]
+    fn new(request: Request, entry: Entry) -> Self {
+        let Entry { memory, mut buffer, error, work, .. } = entry;
+        let (envelope, part_of) = match work {
+            Work::Recv(Recv { envelope, role: Role::PartOf(parent, at), .. }) => {
+                (envelope, Some((parent, at)))
+            }
+            Work::Recv(Recv { envelope, .. }) => (envelope, None),
+            _ => (None, None),
+        };
+        let (sent, capacity) = (envelope.map_or(0, |envelope| envelope.len), memory.len() as u64);
+        if let (Buffer::Filled(bytes), None) = (&mut buffer, &error) {
+            // SAFETY: the receive's memory was the buffer's capacity, and this much has arrived.
+            unsafe { bytes.set_len(sent.min(capacity) as usize) };
+        }
+        let result = match error {
+            Some(error) => Err(*error),
+            None if sent > capacity => Err(Error::Truncated { sent, capacity }),
+            None => Ok(()),
+        };
+        Self { request, result, envelope, buffer, part_of }
+    }
+}
+
+impl<R: RailSet> Endpoint<R> {
+    /// The oldest completion that has not been taken. It does not poll.
+    #[inline]
+    pub fn next_completion(&mut self) -> Option<Completion> {
+        let request = self.engine.core.requests.pop_finished()?;
+        Some(self.collect(request))
+    }
+
+    /// The completion of `request`, if it has finished. It does not poll.
+    #[inline]
+    pub fn take(&mut self, request: Request) -> Result<Option<Completion>> {
+        let requests = &mut self.engine.core.requests;
+        let entry = requests.get(request).filter(|entry| entry.fate == Fate::Report);
+        let Some(entry) = entry else { return Err(UNKNOWN) };
+        if !entry.finished {
+            return Ok(None);
+        }
+        requests.unqueue(request);
+        Ok(Some(self.collect(request)))
+    }
+
+    /// Waits for the completion of `request`. After [`Error::TimedOut`] the request is still open.
+    #[inline]
+    pub fn wait(&mut self, request: Request, timeout: Option<Duration>) -> Result<Completion> {
+        self.wait_until_finished(request, timeout);
+        self.take(request)?.ok_or(Error::TimedOut)
+    }
+
+    /// Waits for the oldest completion that has not been taken.
+    #[inline]
+    pub fn wait_any(&mut self, timeout: Option<Duration>) -> Result<Completion> {
+        self.block_until(timeout, |engine| engine.core.requests.any_finished());
+        self.next_completion().ok_or(Error::TimedOut)
+    }
+
+    /// Returns false if the deadline came first.
+    #[inline(always)]
+    pub(super) fn wait_until_finished(&mut self, request: Request, timeout: Option<Duration>) -> bool {
+        self.block_until(timeout, |engine| engine.core.requests.unfinished(request).is_none())
+    }
+
+    /// Frees a finished request that is not in the completion queue.
+    #[inline(always)]
+    pub(super) fn collect(&mut self, request: Request) -> Completion {
+        Completion::new(request, self.engine.core.requests.remove(request.id()))
+    }
+}

@@ -1,0 +1,90 @@
+//! An endpoint's counters, for the caller and for the file that the `stats` setting asks for.
+
+use std::{collections::BTreeMap, fs, io};
+
+use serde::Serialize;
+
+use super::Endpoint;
+use crate::{Error, Protocols, Result, rail::RailSet};
+
+/// What an endpoint has done, and what it holds now.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Messages that have left, or whose envelopes have.
+    pub messages_sent: u64,
+    /// Messages that receives have taken.
+    pub messages_received: u64,
+    /// Messages that arrived before their receive.
+    pub messages_unexpected: u64,
+    /// How the sent messages went.
+    pub protocols: Protocols,
+    /// Each rail that has had a link, by name.
+    pub rails: BTreeMap<String, RailStats>,
+    /// Peers that are connected or connecting.
+    pub peers_connected: u64,
+    /// Peers that were lost other than by closing.
+    pub peers_failed: u64,
+    /// Links that broke while their peer kept another.
+    pub failovers: u64,
+    /// Requests whose completions have not been taken.
+    pub open_requests: u64,
+    /// Unexpected messages that are held, whole or as envelopes.
+    pub messages_held: u64,
+    /// What they take of the budget.
+    pub bytes_held: u64,
+    /// By how much the overdraft has raised the budget.
+    pub bytes_overdrawn: u64,
+    /// What windows and rings take of the pool, beyond each channel's floor.
+    pub bytes_reserved: u64,
+    /// Fast-path rings that peers have from us.
+    pub rings: u64,
+}
+
+/// What one rail has carried.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct RailStats {
+    /// Bytes to peers: frames, and payloads that moved directly between buffers.
+    pub bytes_sent: u64,
+}
+
+impl<R: RailSet> Endpoint<R> {
+    /// The counters as they stand.
+    pub fn stats(&self) -> Stats {
+        let (core, peers) = (&self.engine.core, &self.engine.peers);
+        let counters = &core.counters;
+        let mut rails = BTreeMap::<_, RailStats>::new();
+        let open = peers.connections().flat_map(|connection| &connection.channels);
+        let open = open.map(|channel| (channel.link.rail, channel.bytes_sent));
+        for (rail, bytes) in open.chain(counters.bytes_sent.iter().copied()) {
+            rails.entry(core.fabric.rails.name(rail)).or_default().bytes_sent += bytes;
+        }
+        Stats {
+            messages_sent: counters.messages_sent(),
+            messages_received: counters.messages_received,
+            messages_unexpected: counters.unexpected,
+            protocols: counters.protocols,
+            rails: rails.into_iter().map(|(name, stats)| (name.to_owned(), stats)).collect(),
+            peers_connected: peers.connections().count() as u64,
+            peers_failed: counters.peers_failed,
+            failovers: counters.failovers,
+            open_requests: core.requests.len() as u64,
+            messages_held: core.inbox.queues().map(|(_, held)| held.len() as u64).sum(),
+            bytes_held: core.budget.held(),
+            bytes_overdrawn: core.budget.overdrawn(),
+            bytes_reserved: core.fabric.pool.reserved() as u64,
+            rings: core.fabric.rings as u64,
+        }
+    }
+
+    pub(super) fn write_stats(&self) -> Result<()> {
+        let Some(folder) = &self.engine.core.fabric.settings.stats else { return Ok(()) };
+        let name = format!("prepost-{}-{}.json", std::process::id(), self.address().identity());
+        let write = || -> io::Result<()> {
+            fs::create_dir_all(folder)?;
+            fs::write(folder.join(name), serde_json::to_string_pretty(&self.stats())? + "\n")
+        };
+        write().map_err(|e| Error::system(&format!("write the counters in {}", folder.display()), e))
+    }
+}

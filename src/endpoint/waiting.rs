@@ -1,0 +1,186 @@
+//! Making progress, and waiting for it: spinning at first, then yielding, then sleeping.
+
+use std::{os::fd::BorrowedFd, time::Duration};
+
+use super::Endpoint;
+use crate::{protocol::Engine, rail::RailSet};
+
+/// The polls between two looks at the clock.
+const POLLS_PER_LOOK: u32 = 64;
+/// How long nothing must happen before we ask whether another process wants the core.
+const SPIN: Duration = Duration::from_micros(20);
+/// How long nothing must happen before we sleep, on a core of our own and on a shared one.
+const DOZE: Duration = Duration::from_millis(2);
+const CROWDED_DOZE: Duration = Duration::from_micros(300);
+/// A yield that takes this long has let another process run.
+const SWITCHED: Duration = Duration::from_micros(2);
+/// After so many yields that found nobody waiting, the core counts as our own again.
+const CROWD_MEMORY: u8 = 4;
+/// The longest sleep, so that ticks go on.
+const LONGEST_SLEEP: Duration = Duration::from_millis(50);
+
+#[derive(Debug, Default)]
+pub(super) struct Waiter {
+    /// Above zero while the core is shared, when spinning only delays the peer.
+    crowded: u8,
+    /// Calls of `pause` since anything happened.
+    pauses: u32,
+    /// The rails have been told that we sleep.
+    armed: bool,
+}
+
+/// The clock of one blocking call. It starts when the call first has time to spare.
+#[derive(Default)]
+struct Watch {
+    started: Option<Duration>,
+    idle_since: Option<Duration>,
+}
+
+impl<R: RailSet> Endpoint<R> {
+    /// Reads what has arrived and sends what can go, and says whether anything happened. It never
+    /// blocks.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        if self.waiter.armed {
+            self.disarm();
+        }
+        let active = self.poll();
+        if active {
+            self.waiter.pauses = 0;
+            if !self.engine.core.counters.polls.is_multiple_of(POLLS_PER_LOOK.into()) {
+                return true;
+            }
+        }
+        (self.engine.tick_if_due() && self.poll()) | active
+    }
+
+    /// The one copy of the engine's poll that all callers share.
+    #[inline(never)]
+    fn poll(&mut self) -> bool {
+        self.engine.poll()
+    }
+
+    /// Blocks until [`progress`](Self::progress) has something to do. Returns false if the timeout
+    /// came first.
+    pub fn park(&mut self, timeout: Option<Duration>) -> bool {
+        let mut polled = false;
+        self.block_until(timeout, |_| std::mem::replace(&mut polled, true))
+    }
+
+    /// For a caller that spins on [`progress`](Self::progress), when that found nothing: gives the
+    /// core away if another process is waiting for it.
+    #[inline]
+    pub fn pause(&mut self) {
+        self.waiter.pauses = self.waiter.pauses.wrapping_add(1);
+        if self.waiter.crowded > 0 || self.waiter.pauses.is_multiple_of(8 * POLLS_PER_LOOK) {
+            self.yield_core();
+        }
+    }
+
+    /// Prepares for the caller to sleep on [`descriptor`](Self::descriptor), and returns for how
+    /// long it may. `None` means that something has just happened instead. The next call that
+    /// polls undoes this; a send or receive that is started meanwhile needs a new `arm`.
+    pub fn arm(&mut self) -> Option<Duration> {
+        if self.progress() {
+            return None;
+        }
+        self.rails_mut().set_sleeping(true);
+        self.waiter.armed = true;
+        (!self.poll()).then_some(LONGEST_SLEEP)
+    }
+
+    /// What becomes readable when an [armed](Self::arm) endpoint has something to do.
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.engine.core.fabric.rails.descriptor()
+    }
+
+    #[cold]
+    fn disarm(&mut self) {
+        self.waiter.armed = false;
+        self.rails_mut().set_sleeping(false);
+        let now = self.rails_mut().now();
+        self.engine.tick(now);
+    }
+
+    #[cold]
+    fn yield_core(&mut self) {
+        let rails = self.rails_mut();
+        let before = rails.precise_now();
+        rails.yield_now();
+        let switched = rails.precise_now().saturating_sub(before) >= SWITCHED;
+        let crowded = &mut self.waiter.crowded;
+        *crowded = if switched { CROWD_MEMORY } else { crowded.saturating_sub(1) };
+    }
+
+    /// Polls until `done`, which is asked first and then whenever something has happened. Returns
+    /// false if the timeout came first.
+    #[inline(always)]
+    pub(super) fn block_until(
+        &mut self,
+        timeout: Option<Duration>,
+        mut done: impl FnMut(&mut Engine<R>) -> bool,
+    ) -> bool {
+        if done(&mut self.engine) {
+            return true;
+        }
+        if self.waiter.armed {
+            self.disarm();
+        }
+        let mut watch = Watch::default();
+        loop {
+            let mut active = self.poll();
+            // Counted across calls, so that an endpoint that is never idle still ticks.
+            let look = self.engine.core.counters.polls.is_multiple_of(POLLS_PER_LOOK.into());
+            if active {
+                watch.idle_since = None;
+                if look {
+                    self.engine.tick_if_due();
+                }
+                if done(&mut self.engine) {
+                    return true;
+                }
+            }
+            if look || (!active && self.waiter.crowded > 0) || timeout == Some(Duration::ZERO) {
+                let in_time;
+                (in_time, active) = self.rest(&mut watch, timeout, active);
+                if active && done(&mut self.engine) {
+                    return true;
+                }
+                if !in_time {
+                    return false;
+                }
+            }
+        }
+    }
+
+    /// Looks at the clock, and yields or sleeps if nothing has happened for long enough. Returns
+    /// whether there is time left, and whether anything happened.
+    #[inline(never)]
+    fn rest(&mut self, watch: &mut Watch, timeout: Option<Duration>, busy: bool) -> (bool, bool) {
+        let now = self.rails_mut().precise_now();
+        let spent = now.saturating_sub(*watch.started.get_or_insert(now));
+        let left = timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(spent));
+        let active = self.engine.tick_if_due() && self.poll();
+        if active || busy || left.is_zero() {
+            watch.idle_since = None;
+            return (!left.is_zero(), active);
+        }
+        let idle = now.saturating_sub(*watch.idle_since.get_or_insert(now));
+        let crowded = self.waiter.crowded > 0;
+        if idle >= if crowded { CROWDED_DOZE } else { DOZE } {
+            let limit = self.arm();
+            match limit {
+                Some(limit) => self.rails_mut().sleep(limit.min(left)),
+                None => watch.idle_since = None,
+            }
+            if self.waiter.armed {
+                self.disarm();
+            }
+            return (true, limit.is_none());
+        }
+        if crowded || idle >= SPIN {
+            self.yield_core();
+        }
+        (true, false)
+    }
+}

@@ -1,0 +1,289 @@
+//! The receiver's account of the memory that unexpected messages may take.
+//!
+//! A sender pays for each eager message out of an allowance that we granted. What peers hold and
+//! what they have been allowed, each beyond its floor, never add up to more than the limit.
+
+use std::time::Duration;
+
+use crate::{PeerId, limits};
+
+/// The allowance that a peer has without a grant, and that it can always get back.
+pub const ALLOWANCE_FLOOR: u64 = 8 << 10;
+/// The longest payload that is kept within a message's entry, with no vbuf.
+pub const INLINE: usize = 24;
+/// What a message costs beyond its vbuf: its entry, and its place in the indexes.
+const OVERHEAD: u64 = 128;
+/// The first allowance that is granted. It doubles with each grant.
+const FIRST_TARGET: u64 = 128 << 10;
+/// A smaller grant is not worth a frame.
+const LEAST_GRANT: u64 = ALLOWANCE_FLOOR / 4;
+/// How long a peer must be out of budget, with nothing matched, before the overdraft begins.
+const PATIENCE: Duration = Duration::from_millis(200);
+
+/// What an eager message of `len` bytes costs. Both ends work it out alike.
+#[inline(always)]
+pub fn charge(len: usize) -> u64 {
+    if len <= INLINE { OVERHEAD } else { OVERHEAD + len.next_power_of_two().max(64) as u64 }
+}
+
+#[derive(Clone, Debug, Default)]
+struct Account {
+    /// The allowance that the peer has not spent, as far as we have seen.
+    open: u64,
+    /// Below this, `open` is topped up.
+    low: u64,
+    /// What `open` is topped up to. Zero for a peer that makes no claim on the budget.
+    target: u64,
+    /// The charges of its unexpected messages.
+    held: u64,
+    /// Its parts of the two totals, when it was last settled.
+    held_over: u64,
+    open_over: u64,
+    overdraft: u64,
+    stuck: Duration,
+    /// It is in the `due` list.
+    due: bool,
+    /// It is in the `hungry` list.
+    hungry: bool,
+}
+
+/// Every peer's account.
+#[derive(Debug, Default)]
+pub struct Budget {
+    accounts: Vec<Account>,
+    /// The `budget` setting.
+    pub limit: u64,
+    /// The size of the lent buffers that are out.
+    pub lent: u64,
+    overdrawn: u64,
+    held_over: u64,
+    open_over: u64,
+    claimants: u64,
+    /// Bytes refunded since the hungry were last served.
+    freed: u64,
+    due: Vec<PeerId>,
+    hungry: Vec<PeerId>,
+}
+
+impl Budget {
+    /// A budget of `limit` bytes.
+    pub fn new(limit: u64) -> Self {
+        Self { limit, ..Self::default() }
+    }
+
+    /// Gives a peer its floor.
+    pub fn open(&mut self, peer: PeerId) {
+        if self.accounts.len() <= peer.index() {
+            self.accounts.resize(peer.index() + 1, Account::default());
+        }
+        let account = &mut self.accounts[peer.index()];
+        (account.open, account.low) = (ALLOWANCE_FLOOR, ALLOWANCE_FLOOR / 2);
+    }
+
+    /// Takes back the allowance of a peer that is gone. What it sent stays charged.
+    pub fn close(&mut self, peer: PeerId) {
+        self.accounts[peer.index()].open = 0;
+        self.rest(peer, 0);
+    }
+
+    /// The charges of all unexpected messages.
+    pub fn held(&self) -> u64 {
+        self.accounts.iter().map(|account| account.held).sum()
+    }
+
+    /// The charges of a peer's unexpected messages, and its unspent allowance.
+    pub fn standing(&self, peer: PeerId) -> (u64, u64) {
+        self.accounts.get(peer.index()).map_or((0, 0), |account| (account.held, account.open))
+    }
+
+    /// By how much the overdraft has raised the limit.
+    pub fn overdrawn(&self) -> u64 {
+        self.overdrawn
+    }
+
+    /// Pays for an eager message. Returns false if the peer had no allowance for it.
+    #[inline(always)]
+    pub fn spend(&mut self, peer: PeerId, charge: u64) -> bool {
+        let account = &mut self.accounts[peer.index()];
+        let Some(open) = account.open.checked_sub(charge) else { return false };
+        account.open = open;
+        if open < account.low {
+            self.mark_due(peer);
+        }
+        true
+    }
+
+    /// Notes that a peer wants more than it has.
+    #[inline(never)]
+    pub fn mark_due(&mut self, peer: PeerId) {
+        let account = &mut self.accounts[peer.index()];
+        if account.target == 0 {
+            (account.target, account.low) = (FIRST_TARGET, FIRST_TARGET / 2);
+            self.claimants += 1;
+        }
+        if !std::mem::replace(&mut account.due, true) {
+            self.due.push(peer);
+        }
+    }
+
+    /// Charges for a message that is kept, after [`spend`](Self::spend) or within
+    /// [`room`](Self::room).
+    #[inline]
+    pub fn hold(&mut self, peer: PeerId, charge: u64) {
+        self.accounts[peer.index()].held += charge;
+        self.settle(peer);
+    }
+
+    /// Undoes [`hold`](Self::hold).
+    #[inline]
+    pub fn refund(&mut self, peer: PeerId, charge: u64) {
+        let account = &mut self.accounts[peer.index()];
+        account.held -= charge;
+        account.stuck = Duration::ZERO;
+        let repaid = account.overdraft.min(charge);
+        account.overdraft -= repaid;
+        self.overdrawn -= repaid;
+        self.freed += charge;
+        if account.hungry && account.held < ALLOWANCE_FLOOR {
+            self.mark_due(peer);
+        }
+        self.settle(peer);
+    }
+
+    /// The peer gave back allowance. Returns false if it had not that much.
+    pub fn take_back(&mut self, peer: PeerId, bytes: u64) -> bool {
+        let account = &mut self.accounts[peer.index()];
+        let Some(open) = account.open.checked_sub(bytes) else { return false };
+        account.open = open;
+        self.rest(peer, ALLOWANCE_FLOOR / 2);
+        true
+    }
+
+    /// Drops a peer's claim to a share.
+    fn rest(&mut self, peer: PeerId, low: u64) {
+        let account = &mut self.accounts[peer.index()];
+        self.claimants -= u64::from(account.target != 0);
+        (account.target, account.low) = (0, low);
+        if account.open < low {
+            self.mark_due(peer);
+        }
+        self.settle(peer);
+    }
+
+    #[inline]
+    fn settle(&mut self, peer: PeerId) {
+        let account = &mut self.accounts[peer.index()];
+        let held_over = account.held.saturating_sub(ALLOWANCE_FLOOR);
+        let open_over = (account.held + account.open).saturating_sub(ALLOWANCE_FLOOR) - held_over;
+        self.held_over = self.held_over - account.held_over + held_over;
+        self.open_over = self.open_over - account.open_over + open_over;
+        (account.held_over, account.open_over) = (held_over, open_over);
+    }
+
+    fn unheld(&self) -> u64 {
+        self.limit.saturating_add(self.overdrawn).saturating_sub(self.held_over + self.lent)
+    }
+
+    fn share(&self) -> u64 {
+        self.limit / self.claimants.max(1)
+    }
+
+    /// How much more a peer can have: the rest of its floor and `common`, within its share if it
+    /// is to be `fair`.
+    fn within(&self, peer: PeerId, common: u64, fair: bool) -> u64 {
+        let account = &self.accounts[peer.index()];
+        let tied = account.held + account.open;
+        let most = if fair { self.share().saturating_sub(tied) } else { u64::MAX };
+        ALLOWANCE_FLOOR.saturating_sub(tied).saturating_add(common.min(most))
+    }
+
+    /// How much can be held for a peer that has not paid: for payloads that it parked.
+    pub fn room(&mut self, peer: PeerId, fair: bool) -> u64 {
+        self.settle(peer);
+        self.within(peer, self.unheld().saturating_sub(self.open_over), fair)
+    }
+
+    /// Raises a peer's allowance if it is low, and returns by how much. Allowances take at most
+    /// half of what is not held, since a peer that stops polling cannot give one back.
+    pub fn top_up(&mut self, peer: PeerId, fair: bool) -> u64 {
+        self.settle(peer);
+        let room = self.within(peer, (self.unheld() / 2).saturating_sub(self.open_over), fair);
+        let most = (self.limit / 8).min(self.share() / 2).max(ALLOWANCE_FLOOR);
+        let account = &mut self.accounts[peer.index()];
+        if account.open >= account.low || account.target == 0 {
+            return 0;
+        }
+        account.target = account.target.min(most);
+        account.low = account.target / 2;
+        let grant = account.target.saturating_sub(account.open).min(room);
+        if grant < LEAST_GRANT {
+            return 0;
+        }
+        account.open += grant;
+        if account.open == account.target {
+            account.target = account.target.saturating_mul(2);
+        }
+        self.settle(peer);
+        grant
+    }
+
+    /// Whether there is anything for [`next_due`](Self::next_due) or a round of the hungry.
+    #[inline(always)]
+    pub fn needs_service(&self) -> bool {
+        !self.due.is_empty() || (!self.hungry.is_empty() && self.round_is_due())
+    }
+
+    /// Whether enough has been refunded to serve the hungry again.
+    #[inline(always)]
+    pub fn round_is_due(&self) -> bool {
+        self.freed > FIRST_TARGET.min(self.limit / 8)
+    }
+
+    /// A peer to serve now, and whether others are waiting too.
+    pub fn next_due(&mut self) -> Option<(PeerId, bool)> {
+        let peer = self.due.pop()?;
+        let account = &mut self.accounts[peer.index()];
+        account.due = false;
+        Some((peer, self.hungry.len() > usize::from(account.hungry)))
+    }
+
+    /// Puts a peer that has been served among the hungry, if it still wants more.
+    pub fn served(&mut self, peer: PeerId, has_parked: bool) {
+        let account = &mut self.accounts[peer.index()];
+        if !has_parked && account.open >= account.low {
+            account.stuck = Duration::ZERO;
+        } else if !std::mem::replace(&mut account.hungry, true) {
+            self.hungry.push(peer);
+        }
+    }
+
+    /// Moves the hungry into `round`, a different one first each time.
+    pub fn begin_round(&mut self, round: &mut Vec<PeerId>) {
+        self.freed = 0;
+        round.append(&mut self.hungry);
+        round.iter().for_each(|peer| self.accounts[peer.index()].hungry = false);
+        if !round.is_empty() {
+            round.rotate_left(1);
+        }
+    }
+
+    /// Raises the limit at `rate` bytes a second for peers that are out of budget while none of
+    /// their messages is matched. `has_parked` says whether a peer has payloads waiting.
+    pub fn overdraw(&mut self, rate: u64, elapsed: Duration, has_parked: impl Fn(PeerId) -> bool) {
+        let mut stuck = 0;
+        for &peer in &self.hungry {
+            let account = &mut self.accounts[peer.index()];
+            let out = account.open < charge(limits::TRY_SEND) || has_parked(peer);
+            account.stuck = if out { account.stuck + elapsed } else { Duration::ZERO };
+            stuck += u64::from(account.stuck >= PATIENCE);
+        }
+        let each = ((rate as f64 * elapsed.as_secs_f64()) as u64).div_ceil(stuck.max(1));
+        for peer in &self.hungry {
+            let account = &mut self.accounts[peer.index()];
+            if account.stuck >= PATIENCE {
+                account.overdraft += each;
+                self.overdrawn += each;
+            }
+        }
+    }
+}

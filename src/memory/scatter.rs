@@ -1,0 +1,142 @@
+//! A request's buffer, which may lie in several pieces.
+#![allow(unsafe_code)]
+
+use smallvec::SmallVec;
+
+use super::{Segment, Span, SpanMut};
+
+/// Bytes to send.
+pub trait Payload: Copy {
+    /// How many there are.
+    fn size(self) -> usize;
+    /// Fills `out` with those from `offset` on.
+    fn copy_out(self, offset: usize, out: SpanMut<'_>);
+}
+
+impl Payload for Span<'_> {
+    #[inline(always)]
+    fn size(self) -> usize {
+        self.len()
+    }
+
+    #[inline(always)]
+    fn copy_out(self, offset: usize, mut out: SpanMut<'_>) {
+        out.copy_from(self.skip(offset));
+    }
+}
+
+/// Pieces of memory that count as one run of bytes.
+#[derive(Debug, Default)]
+pub struct Scatter {
+    segments: SmallVec<[Segment; 2]>,
+    len: usize,
+}
+
+impl Scatter {
+    /// # Safety
+    /// While the scatter is in use, the memory must stay readable, and writable if it is to be
+    /// [filled](Self::copy_in).
+    #[inline(always)]
+    pub unsafe fn new(segments: &[Segment]) -> Self {
+        if let &[only] = segments {
+            return Self { segments: SmallVec::from_buf_and_len([only; 2], 1), len: only.len };
+        }
+        let segments: SmallVec<_> = segments.iter().filter(|s| s.len > 0).copied().collect();
+        let len = segments.iter().fold(0, |sum: usize, s: &Segment| sum.saturating_add(s.len));
+        Self { segments, len }
+    }
+
+    /// The number of bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The pieces that hold the `len` bytes at `offset`, as far as there are such bytes.
+    pub fn range(&self, mut offset: usize, mut len: usize) -> impl Iterator<Item = Segment> {
+        let pieces = self.segments.iter().map_while(move |segment| {
+            let skipped = offset.min(segment.len);
+            let piece =
+                Segment { ptr: segment.ptr.wrapping_add(skipped), len: len.min(segment.len - skipped) };
+            let wanted = len > 0;
+            offset -= skipped;
+            len -= piece.len;
+            wanted.then_some(piece)
+        });
+        pieces.filter(|piece| piece.len > 0)
+    }
+
+    /// The `len` bytes at `offset`, if they lie in one piece.
+    pub fn contiguous(&self, offset: usize, len: usize) -> Option<Segment> {
+        self.range(offset, len).next().filter(|piece| piece.len == len)
+    }
+
+    /// The same memory, from `offset` on and at most `len` bytes long.
+    ///
+    /// # Safety
+    /// As for [`new`](Self::new).
+    pub unsafe fn part(&self, offset: usize, len: usize) -> Self {
+        let pieces: SmallVec<[Segment; 2]> = self.range(offset, len).collect();
+        // SAFETY: the caller vouches for the memory.
+        unsafe { Self::new(&pieces) }
+    }
+
+    /// Copies as much of `from` as fits at `offset`, and returns how much that was.
+    #[inline(always)]
+    pub fn copy_in(&mut self, offset: usize, from: Span<'_>) -> usize {
+        match *self.segments {
+            // SAFETY: `new`'s caller vouches for the memory.
+            [only] => unsafe { SpanMut::new(only.ptr, only.len) }.skip(offset).copy_from(from),
+            _ => self.copy_in_pieces(offset, from),
+        }
+    }
+
+    #[inline(never)]
+    fn copy_in_pieces(&mut self, offset: usize, from: Span<'_>) -> usize {
+        self.range(offset, from.len()).fold(0, |done, piece| {
+            // SAFETY: `new`'s caller vouches for the memory.
+            done + unsafe { SpanMut::new(piece.ptr, piece.len) }.copy_from(from.skip(done))
+        })
+    }
+}
+
+impl Payload for &Scatter {
+    #[inline]
+    fn size(self) -> usize {
+        self.len
+    }
+
+    fn copy_out(self, offset: usize, mut out: SpanMut<'_>) {
+        for piece in self.range(offset, out.len()) {
+            // SAFETY: `new`'s caller vouches for the memory.
+            out.copy_from(unsafe { Span::new(piece.ptr, piece.len) });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_at_any_offset_crosses_pieces_and_stops_at_the_end() {
+        for offset in 0..12 {
+            let mut bytes = [0; 10];
+            let (front, back) = bytes.split_at_mut(3);
+            let pieces = [back.into(), Segment::from(&[][..]), front.into()];
+            // SAFETY: `bytes` outlives the scatter.
+            let mut scatter = unsafe { Scatter::new(&pieces) };
+            let copied = scatter.copy_in(offset, [1, 2, 3, 4][..].into());
+            assert_eq!(copied, 4.min(10_usize.saturating_sub(offset)));
+            let mut read = [0; 4];
+            scatter.copy_out(offset, read[..].as_mut().into());
+            assert_eq!(read[..copied], [1, 2, 3, 4][..copied]);
+            assert_eq!(bytes.iter().filter(|&&byte| byte != 0).count(), copied);
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The protocols, and the engine that runs them.
+//!
+//! A send goes through `outgoing` to `eager`, `packetizer` or `rendezvous`. An arriving frame goes
+//! through `incoming` to the same three, which hand the message to `inbox` to be matched.
+
+pub mod allowance;
+pub mod connection;
+pub mod counters;
+pub mod eager;
+mod engine;
+pub mod failover;
+pub mod inbox;
+mod incoming;
+pub mod links;
+pub mod outgoing;
+mod packetizer;
+pub mod receive;
+pub mod rendezvous;
+pub mod request;
+
+use foldhash::HashMap;
+use slab::Slab;
+
+pub use engine::Engine;
+
+use crate::{
+    PeerFailure, PeerId, channel::Fabric, ids::LinkId, matching::Budget, settings::Settings,
+    vbuf::{Loans, Pool},
+};
+
+/// What is told of each failed peer.
+pub type FailureHandler = Box<dyn FnMut(&PeerFailure) + Send>;
+
+/// All of an engine but its peers, so that a function can have this and one connection at once.
+pub struct Core<R> {
+    pub fabric: Fabric<R>,
+    pub requests: request::Requests,
+    pub inbox: inbox::Inbox,
+    pub budget: Budget,
+    pub loans: Loans,
+    /// The parts of rendezvous messages that are on the move.
+    pub parts: Slab<rendezvous::Part>,
+    pub counters: counters::Counters,
+    pub on_failure: Option<FailureHandler>,
+    /// Whose each open link is.
+    owners: HashMap<LinkId, PeerId>,
+    /// The links whose rings we read.
+    rings: Vec<(LinkId, PeerId)>,
+    /// The peers to pump at the end of this poll.
+    scheduled: Vec<PeerId>,
+    /// Links that are finished, but over which the peer may still be writing our memory.
+    lingering: Vec<(LinkId, PeerId)>,
+    channels_made: u32,
+}
+
+impl<R> Core<R> {
+    fn new(rails: R, settings: Settings) -> Self {
+        Self {
+            requests: Default::default(),
+            inbox: Default::default(),
+            budget: Budget::new(settings.budget),
+            loans: Loans::new(settings.headroom),
+            parts: Slab::new(),
+            counters: Default::default(),
+            on_failure: None,
+            owners: HashMap::default(),
+            rings: Vec::new(),
+            scheduled: Vec::new(),
+            lingering: Vec::new(),
+            channels_made: 0,
+            fabric: Fabric {
+                rails,
+                events: Default::default(),
+                pool: Pool::new(settings.pool_limit),
+                settings,
+                rings: 0,
+            },
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! The table of open requests, and the queue of those that have finished.
+
+use std::{
+    collections::VecDeque,
+    ops::{Index, IndexMut},
+    sync::atomic::{AtomicU32, Ordering},
+};
+
+use bytes::{Bytes, BytesMut};
+use slab::Slab;
+
+use super::{outgoing::Send, receive::Recv};
+use crate::{Error, Lent, PeerId, Result, limits, memory::Scatter};
+
+/// Names an operation from its start until its completion is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Request {
+    index: u32,
+    serial: u32,
+}
+
+impl Request {
+    /// A small number that no other open request of the endpoint has, for the caller's own tables.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.index as usize
+    }
+
+    #[inline]
+    pub(crate) fn id(self) -> u32 {
+        self.index
+    }
+
+    pub(crate) fn to_wire(self) -> u64 {
+        u64::from(self.serial) << 32 | u64::from(self.index)
+    }
+
+    pub(crate) fn from_wire(bits: u64) -> Self {
+        Self { index: bits as u32, serial: (bits >> 32) as u32 }
+    }
+}
+
+/// The buffer that a request owned, which comes back with its completion.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub enum Buffer {
+    /// It owned none.
+    #[default]
+    None,
+    /// The payload of [`start_send`](crate::Endpoint::start_send).
+    Sent(Bytes),
+    /// The buffer of [`start_recv`](crate::Endpoint::start_recv), holding what was received.
+    Filled(BytesMut),
+    /// What [`start_recv_lent`](crate::Endpoint::start_recv_lent) received.
+    Lent(Lent),
+}
+
+/// Who hears that a request has finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// The completion queue.
+    Report,
+    /// Only the blocking call that started it.
+    Await,
+    /// Nobody: it is freed.
+    Forget,
+}
+
+#[derive(Debug)]
+pub enum Work {
+    Send(Send),
+    Recv(Recv),
+}
+
+#[derive(Debug)]
+pub struct Entry {
+    serial: u32,
+    pub fate: Fate,
+    pub finished: bool,
+    /// The peer whose failure ends it.
+    pub peer: Option<PeerId>,
+    pub memory: Scatter,
+    /// What keeps `memory` alive, unless the caller does.
+    pub buffer: Buffer,
+    pub error: Option<Box<Error>>,
+    pub work: Work,
+}
+
+impl Entry {
+    #[inline(always)]
+    pub fn new(fate: Fate, peer: Option<PeerId>, memory: Scatter, work: Work) -> Self {
+        let buffer = Buffer::None;
+        Self { serial: 0, fate, finished: false, peer, memory, buffer, error: None, work }
+    }
+
+    /// Records why it fails, unless a reason is recorded already.
+    #[cold]
+    pub fn fail(&mut self, error: Error) {
+        self.error.get_or_insert_with(|| Box::new(error));
+    }
+
+    #[inline(always)]
+    pub fn as_send(&mut self) -> Option<&mut Send> {
+        if let Work::Send(send) = &mut self.work { Some(send) } else { None }
+    }
+
+    #[inline(always)]
+    pub fn as_recv(&mut self) -> Option<&mut Recv> {
+        if let Work::Recv(recv) = &mut self.work { Some(recv) } else { None }
+    }
+
+    #[inline(always)]
+    fn is_recv(&self) -> bool {
+        matches!(self.work, Work::Recv(_))
+    }
+}
+
+/// Indexing takes the id of a request that the engine knows to be open.
+#[derive(Debug)]
+pub struct Requests {
+    entries: Slab<Entry>,
+    serial: u32,
+    receives: usize,
+    /// Finished requests, oldest first, among `stale` ones that were taken out of turn.
+    finished: VecDeque<Request>,
+    stale: usize,
+}
+
+impl Default for Requests {
+    fn default() -> Self {
+        // Each table counts from another number, so one endpoint's request means nothing to another.
+        static TABLES: AtomicU32 = AtomicU32::new(0);
+        let serial = TABLES.fetch_add(0x9e37_79b9, Ordering::Relaxed);
+        Self { entries: Slab::new(), serial, receives: 0, finished: VecDeque::new(), stale: 0 }
+    }
+}
+
+impl Requests {
+    /// The number of open requests.
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    #[inline(always)]
+    pub fn admit_send(&self) -> Result<()> {
+        let sends = self.entries.len() - self.receives;
+        limits::check(sends + 1, limits::OPEN_SENDS as u64, "open sends")
+    }
+
+    #[inline(always)]
+    pub fn admit_recv(&self) -> Result<()> {
+        limits::check(self.receives + 1, limits::POSTED_RECEIVES as u64, "posted receives")
+    }
+
+    #[inline(always)]
+    pub fn open(&mut self, entry: Entry) -> Request {
+        self.serial = self.serial.wrapping_add(1);
+        self.receives += usize::from(entry.is_recv());
+        let index = self.entries.insert(Entry { serial: self.serial, ..entry });
+        Request { index: index as u32, serial: self.serial }
+    }
+
+    #[inline(always)]
+    pub fn name(&self, id: u32) -> Request {
+        Request { index: id, serial: self[id].serial }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, request: Request) -> Option<&Entry> {
+        self.entries.get(request.index()).filter(|entry| entry.serial == request.serial)
+    }
+
+    /// The entry, if the request is open and has not finished.
+    #[inline(always)]
+    pub fn unfinished(&mut self, request: Request) -> Option<&mut Entry> {
+        let entry = self.entries.get_mut(request.index());
+        entry.filter(|entry| entry.serial == request.serial && !entry.finished)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Request, &Entry)> {
+        let named = |index, entry: &Entry| Request { index: index as u32, serial: entry.serial };
+        self.entries.iter().map(move |(index, entry)| (named(index, entry), entry))
+    }
+
+    #[inline(always)]
+    pub fn finish(&mut self, id: u32) {
+        let entry = &mut self.entries[id as usize];
+        entry.finished = true;
+        match entry.fate {
+            Fate::Report => self.finished.push_back(Request { index: id, serial: entry.serial }),
+            Fate::Await => {}
+            Fate::Forget => self.forget(id),
+        }
+    }
+
+    #[inline(never)]
+    fn forget(&mut self, id: u32) {
+        self.remove(id);
+    }
+
+    /// Frees a request that is not in the completion queue.
+    #[inline(always)]
+    pub fn remove(&mut self, id: u32) -> Entry {
+        let entry = self.entries.remove(id as usize);
+        self.receives -= usize::from(entry.is_recv());
+        entry
+    }
+
+    /// Whether the completion queue has a request.
+    #[inline(always)]
+    pub fn any_finished(&self) -> bool {
+        self.finished.len() > self.stale
+    }
+
+    /// Takes the oldest request out of the completion queue. The caller removes it.
+    #[inline(always)]
+    pub fn pop_finished(&mut self) -> Option<Request> {
+        loop {
+            let request = self.finished.pop_front()?;
+            if self.stale == 0 || self.get(request).is_some() {
+                return Some(request);
+            }
+            self.stale -= 1;
+        }
+    }
+
+    /// Takes a given request out of the completion queue. The caller removes it.
+    #[inline(always)]
+    pub fn unqueue(&mut self, request: Request) {
+        if self.finished.front() == Some(&request) {
+            self.finished.pop_front();
+            return;
+        }
+        self.stale += 1;
+        if self.stale > self.finished.len() / 2 {
+            let mut finished = std::mem::take(&mut self.finished);
+            finished.retain(|&other| other != request && self.get(other).is_some());
+            (self.finished, self.stale) = (finished, 0);
+        }
+    }
+}
+
+impl Index<u32> for Requests {
+    type Output = Entry;
+
+    #[inline(always)]
+    fn index(&self, id: u32) -> &Entry {
+        &self.entries[id as usize]
+    }
+}
+
+impl IndexMut<u32> for Requests {
+    #[inline(always)]
+    fn index_mut(&mut self, id: u32) -> &mut Entry {
+        &mut self.entries[id as usize]
+    }
+}
