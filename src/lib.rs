@@ -1,9 +1,15 @@
 //! Credit-based tagged messaging over shared memory, TCP and RDMA, with bounded memory.
 
 mod address;
+mod channel;
+mod credit;
+mod endpoint;
 mod error;
 mod ids;
+pub mod limits;
+mod matching;
 mod memory;
+mod protocol;
 mod rail;
 mod region;
 mod settings;
@@ -12,9 +18,17 @@ mod vbuf;
 mod wire;
 
 pub use address::Address;
+pub use bytes::{Bytes, BytesMut};
+pub use endpoint::{Claim, Completion, Endpoint, Filter, RailStats, Stats, To};
 pub use error::{Cause, Error, PeerFailure, Refusal, Result};
 pub use ids::{PeerId, Tag};
 pub use memory::Segment;
+pub use protocol::{
+    counters::Protocols,
+    outgoing::Level,
+    receive::Envelope,
+    request::{Buffer, Request},
+};
 pub use region::{Element, Key, Operation, Place, Region, Regions, Rights, Scalar};
 pub use settings::{Builder, SingleCopy};
 pub use vbuf::Lent;
@@ -28,6 +42,9 @@ pub mod internals {
         ids::{LinkId, RailId},
         settings::{SETTINGS, Settings, parse_size, show_size},
     };
+    pub mod matching {
+        pub use crate::matching::*;
+    }
     pub mod memory {
         pub use crate::memory::*;
     }

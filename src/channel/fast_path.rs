@@ -60,7 +60,11 @@ impl Channel {
     }
 
     /// The peer offers us a ring to write.
-    pub fn recv_addr<R: Rail>(&mut self, fabric: &mut Fabric<R>, ring: Remote) -> Result<(), Fault> {
+    pub fn recv_addr<R: Rail>(
+        &mut self,
+        fabric: &mut Fabric<R>,
+        ring: Remote,
+    ) -> Result<(), Fault> {
         let answering = |notice: &Notice| matches!(notice, Notice::RecvAddrReply { .. });
         if self.way == Way::Ring || self.notices.iter().any(answering) {
             return Err(Fault::protocol("a second ring"));

@@ -87,7 +87,9 @@ impl<R: RailSet> Endpoint<R> {
                 }
                 sends.pop();
             }
-            while undrained.pop_if(|peer| peers.connection(*peer).is_none_or(is_drained)).is_some() {}
+            while undrained.pop_if(|peer| peers.connection(*peer).is_none_or(is_drained)).is_some()
+            {
+            }
             undrained.is_empty()
         })
     }

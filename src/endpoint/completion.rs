@@ -95,7 +95,11 @@ impl<R: RailSet> Endpoint<R> {
 
     /// Returns false if the deadline came first.
     #[inline(always)]
-    pub(super) fn wait_until_finished(&mut self, request: Request, timeout: Option<Duration>) -> bool {
+    pub(super) fn wait_until_finished(
+        &mut self,
+        request: Request,
+        timeout: Option<Duration>,
+    ) -> bool {
         self.block_until(timeout, |engine| engine.core.requests.unfinished(request).is_none())
     }
 

@@ -57,7 +57,11 @@ impl<R: RailSet> Endpoint<R> {
     /// Starts a receive that replaces the contents of `buffer`, up to its capacity. The buffer
     /// comes back as [`Buffer::Filled`].
     #[inline]
-    pub fn start_recv(&mut self, filter: impl Into<Filter>, mut buffer: BytesMut) -> Result<Request> {
+    pub fn start_recv(
+        &mut self,
+        filter: impl Into<Filter>,
+        mut buffer: BytesMut,
+    ) -> Result<Request> {
         let filter = filter.into();
         buffer.clear();
         let room = buffer.spare_capacity_mut();
@@ -72,7 +76,10 @@ impl<R: RailSet> Endpoint<R> {
     /// Starts a receive for a message of any length, which comes as [`Buffer::Lent`].
     pub fn start_recv_lent(&mut self, filter: impl Into<Filter>) -> Result<Request> {
         let filter = filter.into();
-        self.post(&filter, Self::entry(&filter, Fate::Report, Scatter::default(), Role::Lend, false))
+        self.post(
+            &filter,
+            Self::entry(&filter, Fate::Report, Scatter::default(), Role::Lend, false),
+        )
     }
 
     /// Starts a receive that fills the pieces of `buffer` one after another.
@@ -81,7 +88,11 @@ impl<R: RailSet> Endpoint<R> {
     /// The memory must stay writable, and be left alone, until the request has completed or the
     /// endpoint has closed. The list of pieces itself is copied.
     #[inline]
-    pub unsafe fn recv_raw(&mut self, filter: impl Into<Filter>, buffer: &[Segment]) -> Result<Request> {
+    pub unsafe fn recv_raw(
+        &mut self,
+        filter: impl Into<Filter>,
+        buffer: &[Segment],
+    ) -> Result<Request> {
         let filter = filter.into();
         // SAFETY: the caller vouches for the memory.
         let memory = unsafe { checked(buffer)? };
@@ -133,7 +144,8 @@ impl<R: RailSet> Endpoint<R> {
         if filter.claim.is_some() {
             return Err(Error::Invalid("the message is claimed already"));
         }
-        let look = |engine: &mut Engine<R>| engine.core.inbox.peek(filter.untagged, filter.pattern());
+        let look =
+            |engine: &mut Engine<R>| engine.core.inbox.peek(filter.untagged, filter.pattern());
         let found = look(&mut self.engine).or_else(|| {
             self.progress();
             look(&mut self.engine)

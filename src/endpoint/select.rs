@@ -1,6 +1,8 @@
 //! Where a message goes, and which messages a receive takes.
 
-use crate::{Envelope, Level, PeerId, Tag, matching::Pattern, protocol::inbox::HeldId, wire::Label};
+use crate::{
+    Envelope, Level, PeerId, Tag, matching::Pattern, protocol::inbox::HeldId, wire::Label,
+};
 
 /// Where a message goes, and what it carries besides its bytes. A `(peer, tag)` pair converts.
 #[derive(Clone, Copy, Debug)]

@@ -69,7 +69,12 @@ impl<R: RailSet> Endpoint<R> {
     /// of receiving it, that receive fails with [`Error::CutOff`]. A send with no timeout is faster
     /// for long messages, because the peer may then read the buffer directly.
     #[inline]
-    pub fn send(&mut self, to: impl Into<To>, payload: &[u8], timeout: Option<Duration>) -> Result<()> {
+    pub fn send(
+        &mut self,
+        to: impl Into<To>,
+        payload: &[u8],
+        timeout: Option<Duration>,
+    ) -> Result<()> {
         let to = to.into();
         if self.send_at_once(to, Span::from(payload), false) {
             return Ok(());
@@ -120,7 +125,11 @@ impl<R: RailSet> Endpoint<R> {
     /// The memory must stay readable and unchanged until the request has completed or the endpoint
     /// has closed. The list of pieces itself is copied.
     #[inline]
-    pub unsafe fn send_raw(&mut self, to: impl Into<To>, payload: &[Segment]) -> Result<Option<Request>> {
+    pub unsafe fn send_raw(
+        &mut self,
+        to: impl Into<To>,
+        payload: &[Segment],
+    ) -> Result<Option<Request>> {
         let to = to.into();
         // SAFETY: the caller vouches for the memory.
         unsafe {
@@ -181,7 +190,8 @@ impl<R: RailSet> Endpoint<R> {
             Ok(connection) => {
                 let request = core.requests.open(entry);
                 connection.backlog.push_back(request);
-                if connection.backlog.len() > 1 || connection.waits_for_company(core.counters.polls) {
+                if connection.backlog.len() > 1 || connection.waits_for_company(core.counters.polls)
+                {
                     connection.schedule(core);
                 } else {
                     connection.sent_alone = core.counters.polls;

@@ -85,6 +85,7 @@ impl<R: RailSet> Endpoint<R> {
             fs::create_dir_all(folder)?;
             fs::write(folder.join(name), serde_json::to_string_pretty(&self.stats())? + "\n")
         };
-        write().map_err(|e| Error::system(&format!("write the counters in {}", folder.display()), e))
+        write()
+            .map_err(|e| Error::system(&format!("write the counters in {}", folder.display()), e))
     }
 }

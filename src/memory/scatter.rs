@@ -61,8 +61,10 @@ impl Scatter {
     pub fn range(&self, mut offset: usize, mut len: usize) -> impl Iterator<Item = Segment> {
         let pieces = self.segments.iter().map_while(move |segment| {
             let skipped = offset.min(segment.len);
-            let piece =
-                Segment { ptr: segment.ptr.wrapping_add(skipped), len: len.min(segment.len - skipped) };
+            let piece = Segment {
+                ptr: segment.ptr.wrapping_add(skipped),
+                len: len.min(segment.len - skipped),
+            };
             let wanted = len > 0;
             offset -= skipped;
             len -= piece.len;

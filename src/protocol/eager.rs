@@ -131,7 +131,11 @@ pub(super) fn eager_recv<R>(
 
 /// Checks that the peer may begin an eager or packetized message now, and charges for it.
 #[inline(always)]
-pub(super) fn admit<R>(core: &mut Core<R>, connection: &Connection, len: usize) -> Result<(), Fault> {
+pub(super) fn admit<R>(
+    core: &mut Core<R>,
+    connection: &Connection,
+    len: usize,
+) -> Result<(), Fault> {
     if connection.assembly.is_none() && core.budget.spend(connection.peer, charge(len)) {
         return Ok(());
     }
@@ -174,7 +178,8 @@ pub(super) fn batch_recv<R>(
     while !rest.is_empty() {
         let (at, len) = wire::batch_item(&rest).map_err(Fault::protocol)?;
         let frame = rest.skip(at).first(len);
-        let header = wire::parse_header(&frame, &mut connection.labels_in).map_err(Fault::protocol)?;
+        let header =
+            wire::parse_header(&frame, &mut connection.labels_in).map_err(Fault::protocol)?;
         let Packet::Eager(label) = header.packet else {
             return Err(Fault::protocol("a batch of something other than messages"));
         };

@@ -3,11 +3,7 @@
 
 use std::time::Duration;
 
-use super::{
-    Core, allowance,
-    connection::Peers,
-    failover, incoming, links, outgoing, rendezvous,
-};
+use super::{Core, allowance, connection::Peers, failover, incoming, links, outgoing, rendezvous};
 use crate::{
     PeerId,
     address::Identity,

@@ -293,7 +293,11 @@ fn take<R: RailSet>(core: &mut Core<R>, peers: &mut Peers, id: u32, untagged: bo
 
 /// Fetches the peer's parked payloads, oldest first, while the budget has room. That lets their
 /// sends complete without a match, as they would have if the allowance had been there.
-pub(super) fn fetch_parked<R: RailSet>(core: &mut Core<R>, connection: &mut Connection, fair: bool) {
+pub(super) fn fetch_parked<R: RailSet>(
+    core: &mut Core<R>,
+    connection: &mut Connection,
+    fair: bool,
+) {
     let peer = connection.peer;
     while let Some(&id) = connection.parked.front() {
         if let Some((key, held)) = core.inbox.get(id)
@@ -308,7 +312,8 @@ pub(super) fn fetch_parked<R: RailSet>(core: &mut Core<R>, connection: &mut Conn
             let memory = unsafe { Scatter::new(&[vbuf.segment()]) };
             let role = Role::Fetch(Box::new(Fetch { vbuf, held: id, heir: None }));
             let recv = Recv { envelope: Some(envelope), ..Recv::new(role, id.untagged(), false) };
-            let fetch = core.requests.open(Entry::new(Fate::Await, Some(peer), memory, Work::Recv(recv)));
+            let fetch =
+                core.requests.open(Entry::new(Fate::Await, Some(peer), memory, Work::Recv(recv)));
             if let Some((_, held)) = core.inbox.get(id) {
                 held.body = Body::Fetching(fetch.id());
             }

@@ -175,7 +175,9 @@ fn dispatch<R: RailSet>(
         Packet::Piece(Piece::Data { part, offset }) => {
             rendezvous::data(core, connection, part, offset, payload)?;
         }
-        Packet::Announce(label, offer) => rendezvous::announced(core, connection, at, label, offer)?,
+        Packet::Announce(label, offer) => {
+            rendezvous::announced(core, connection, at, label, offer)?
+        }
         Packet::Control(packet) => control(core, connection, packet)?,
         Packet::Notice(packet) => notice(core, connection, at, packet)?,
     }
@@ -195,9 +197,13 @@ fn control<R: RailSet>(
         Control::Done { send, pulled, cancelled } => {
             rendezvous::done(core, connection, send, pulled, cancelled)?;
         }
-        Control::Cancel { send, tag, untagged } => inbox::cancel(core, connection, untagged, tag, send),
+        Control::Cancel { send, tag, untagged } => {
+            inbox::cancel(core, connection, untagged, tag, send)
+        }
         Control::Delivered { count } => outgoing::delivered(core, connection, count)?,
-        Control::Allow { bytes } => connection.allowance = connection.allowance.saturating_add(bytes),
+        Control::Allow { bytes } => {
+            connection.allowance = connection.allowance.saturating_add(bytes)
+        }
         Control::Reclaim => allowance::reclaimed(core, connection),
         Control::GiveBack { bytes } => allowance::given_back(core, connection, bytes)?,
         Control::Closing => connection.closing = true,

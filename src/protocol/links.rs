@@ -84,7 +84,12 @@ fn adopt_first<R>(core: &Core<R>, connection: &mut Connection) {
 
 /// The rail says that `link` is dead, or reading it has failed.
 #[cold]
-pub(super) fn broken<R: RailSet>(core: &mut Core<R>, peers: &mut Peers, link: LinkId, fault: Fault) {
+pub(super) fn broken<R: RailSet>(
+    core: &mut Core<R>,
+    peers: &mut Peers,
+    link: LinkId,
+    fault: Fault,
+) {
     let Some(&peer) = core.owners.get(&link) else { return };
     let Some(connection) = peers.connection_mut(peer) else { return };
     let Some(at) = connection.position(link) else { return };
@@ -191,7 +196,8 @@ pub fn fail<R: RailSet>(
 
 /// Closes a failed connection's links, and fails its requests as their buffers come free.
 fn end_requests<R: RailSet>(core: &mut Core<R>, connection: &mut Connection, error: &Error) {
-    let theirs = core.requests.iter().filter(|(_, e)| e.peer == Some(connection.peer) && !e.finished);
+    let theirs =
+        core.requests.iter().filter(|(_, e)| e.peer == Some(connection.peer) && !e.finished);
     let theirs: Vec<_> = theirs.map(|(request, _)| request).collect();
     for request in &theirs {
         let entry = &mut core.requests[request.id()];

@@ -24,7 +24,11 @@ use slab::Slab;
 pub use engine::Engine;
 
 use crate::{
-    PeerFailure, PeerId, channel::Fabric, ids::LinkId, matching::Budget, settings::Settings,
+    PeerFailure, PeerId,
+    channel::Fabric,
+    ids::LinkId,
+    matching::Budget,
+    settings::Settings,
     vbuf::{Loans, Pool},
 };
 

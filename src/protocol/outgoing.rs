@@ -83,7 +83,8 @@ pub fn pump<R: Rail>(core: &mut Core<R>, connection: &mut Connection) -> bool {
     sent |= failover::pump(&mut core.fabric, connection);
     sent |= send_control(core, connection);
     let mut turns = 0;
-    while turns < BURST && send_backlog(core, connection) | rendezvous::send_data(core, connection) {
+    while turns < BURST && send_backlog(core, connection) | rendezvous::send_data(core, connection)
+    {
         turns += 1;
     }
     let mut retry = turns == BURST;
@@ -116,7 +117,11 @@ fn send_control<R: Rail>(core: &mut Core<R>, connection: &mut Connection) -> boo
     }
     let count = connection.arrived;
     if count != connection.acknowledged
-        && connection.emit_control(&mut core.fabric, Priority::Control, Control::Delivered { count })
+        && connection.emit_control(
+            &mut core.fabric,
+            Priority::Control,
+            Control::Delivered { count },
+        )
     {
         connection.acknowledged = count;
         sent = true;

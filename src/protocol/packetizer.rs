@@ -59,14 +59,18 @@ pub(super) fn send_piece<R: Rail>(
     let header = more
         .map_or(connection.labels_out.start_size(label), |offset| Piece::More { offset }.size());
     let take = (len - offset).min(PIECE).min(connection.frame_limit() - header);
-    let sent =
-        connection.emit(&mut core.fabric, Priority::Data, header + take, |labels, stamp, mut out| {
+    let sent = connection.emit(
+        &mut core.fabric,
+        Priority::Data,
+        header + take,
+        |labels, stamp, mut out| {
             match more {
                 Some(offset) => Piece::More { offset }.emit(stamp, &mut out),
                 None => labels.emit_start(label, len as u32, stamp, &mut out),
             }
             (&*memory).copy_out(offset, out);
-        });
+        },
+    );
     if sent {
         send.stage = Stage::Packetizing((offset + take) as u32);
         if more.is_none() {

@@ -100,7 +100,11 @@ pub(super) fn fill_request(entry: &mut Entry, offset: usize, payload: Span<'_>) 
 
 /// Matches an arriving message, and returns the request that its bytes go to.
 #[inline(always)]
-pub(super) fn match_posted<R>(core: &mut Core<R>, untagged: bool, envelope: Envelope) -> Option<u32> {
+pub(super) fn match_posted<R>(
+    core: &mut Core<R>,
+    untagged: bool,
+    envelope: Envelope,
+) -> Option<u32> {
     let id = core.inbox.posted(untagged).find(envelope.key())?;
     Some(bind(core, id, envelope))
 }

@@ -13,7 +13,7 @@ use super::{
     SETTINGS, Settings, SingleCopy,
     table::{PREFIX, Setting},
 };
-use crate::{Error, Result};
+use crate::{Endpoint, Error, Result, rail::Rails};
 
 /// Read by the command line tool, and so no misspelling.
 const LOG: &str = "PREPOST_LOG";
@@ -31,7 +31,25 @@ pub struct Builder {
     stats: Option<PathBuf>,
 }
 
+impl Endpoint {
+    /// Opens an endpoint with the default settings, as changed by `PREPOST_*` variables.
+    pub fn new() -> Result<Self> {
+        Self::builder().open()
+    }
+
+    /// Begins the settings of a new endpoint.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+}
+
 impl Builder {
+    /// Checks the settings, and opens the endpoint.
+    pub fn open(self) -> Result<Endpoint> {
+        let settings = self.settings()?;
+        Ok(Endpoint::with_rails(Rails::open(&settings)?, settings))
+    }
+
     /// Sets a setting by name, from the text that its variable would hold: `set("budget", "8M")`.
     pub fn set(mut self, name: &str, value: impl ToString) -> Self {
         self.chosen.push((name.into(), value.to_string()));

@@ -16,7 +16,7 @@ pub use self::{
 use crate::wire;
 
 /// The smallest window: two credits for data, and the control reserve.
-pub const MIN_WINDOW: usize = 4;
+pub const MIN_WINDOW: usize = crate::credit::FLOOR as usize;
 
 /// Which ends of a rendezvous may copy straight between the two buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -63,8 +63,8 @@ pub fn plan(
     let whole = |how, channel| Lane { how, channel, offset: 0, len: target.len };
     let reader = channels.iter().position(reads);
     let halved = |at: usize| channels[at].abilities.cpu_copies && target.len >= HALVED;
-    let writers =
-        (0..channels.len()).filter(|&at| writes(&channels[at]) && (reader != Some(at) || halved(at)));
+    let writers = (0..channels.len())
+        .filter(|&at| writes(&channels[at]) && (reader != Some(at) || halved(at)));
     let mut lanes: SmallVec<[Lane; 2]> = writers.map(|at| whole(How::Write, at)).collect();
     lanes.extend(reader.map(|at| whole(How::Read, at)));
     match *lanes {

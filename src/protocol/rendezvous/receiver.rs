@@ -66,8 +66,11 @@ pub fn begin<R: RailSet>(core: &mut Core<R>, connection: &mut Connection, id: u3
     let len = recv.envelope.map_or(0, |envelope| memory.len().min(envelope.len as usize));
     let target = Target { len, contiguous: memory.contiguous(0, len).is_some(), timed: recv.timed };
     let mode = core.fabric.settings.single_copy;
-    let lanes =
-        if len == 0 { SmallVec::new() } else { plan::plan(&connection.channels, source, target, mode) };
+    let lanes = if len == 0 {
+        SmallVec::new()
+    } else {
+        plan::plan(&connection.channels, source, target, mode)
+    };
     recv.send = source.send;
     // One more than there are, so that the receive outlives parts that end at once.
     recv.parts = lanes.len() as u32 + 1;
@@ -99,7 +102,8 @@ fn read<R: RailSet>(
 ) {
     let local: SmallVec<[Segment; 4]> =
         core.requests[part.request].memory.range(part.offset, part.len).collect();
-    let remote = Remote { address: source.address.wrapping_add(part.offset as u64), key: source.key };
+    let remote =
+        Remote { address: source.address.wrapping_add(part.offset as u64), key: source.key };
     let (link, token) = (connection.channels[at].link, core.parts.insert(part) as u32);
     // SAFETY: the receive does not complete, so keeps its memory, while it has parts. A timed one,
     // which may lose its memory, reads only where the read ends within this call.
@@ -129,7 +133,8 @@ fn ask_to_write<R: RailSet>(
 }
 
 fn ask<R>(core: &mut Core<R>, connection: &mut Connection, part: Part, send: u64) {
-    let token = core.parts.insert(Part { way: Way::Frames, link: None, since: None, ..part }) as u32;
+    let token =
+        core.parts.insert(Part { way: Way::Frames, link: None, since: None, ..part }) as u32;
     let (offset, len) = (part.offset as u64, part.len as u64);
     connection.post(core, Control::Ask { send, part: token, offset, len });
 }

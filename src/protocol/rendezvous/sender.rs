@@ -58,7 +58,11 @@ pub struct Stream {
 }
 
 /// Sends the envelope of `request`, the head of the backlog.
-pub fn announce<R: Rail>(core: &mut Core<R>, connection: &mut Connection, request: Request) -> bool {
+pub fn announce<R: Rail>(
+    core: &mut Core<R>,
+    connection: &mut Connection,
+    request: Request,
+) -> bool {
     let Entry { work: Work::Send(send), memory, .. } = &mut core.requests[request.id()] else {
         return false;
     };
@@ -122,11 +126,12 @@ fn named<'a>(
     send: u64,
 ) -> Option<(&'a mut Send, &'a Scatter)> {
     match requests.unfinished(Request::from_wire(send))? {
-        Entry { work: Work::Send(send @ Send { stage: Stage::Announced, .. }), peer, memory, .. }
-            if *peer == Some(connection.peer) =>
-        {
-            Some((send, memory))
-        }
+        Entry {
+            work: Work::Send(send @ Send { stage: Stage::Announced, .. }),
+            peer,
+            memory,
+            ..
+        } if *peer == Some(connection.peer) => Some((send, memory)),
         _ => None,
     }
 }
@@ -175,10 +180,11 @@ pub fn send_data<R: Rail>(core: &mut Core<R>, connection: &mut Connection) -> bo
             // Whole cache lines keep the copies at both ends aligned alike.
             let take = (end - start).min((connection.frame_limit() - piece.size()) & !63);
             let size = piece.size() + take;
-            let sent = connection.emit(&mut core.fabric, Priority::Data, size, |_, stamp, mut out| {
-                piece.emit(stamp, &mut out);
-                memory.copy_out(start, out);
-            });
+            let sent =
+                connection.emit(&mut core.fabric, Priority::Data, size, |_, stamp, mut out| {
+                    piece.emit(stamp, &mut out);
+                    memory.copy_out(start, out);
+                });
             (sent, end - start - take)
         }
     };
@@ -204,7 +210,8 @@ pub fn asked_to_write<R: RailSet>(
     check_ask(send, memory, offset, len)?;
     send.rendezvous.transfers += 1;
     let (offset, len, link) = (offset as usize, len as usize, connection.channels[at].link);
-    let (request, peer, way) = (Request::from_wire(name).id(), connection.peer, Way::Writing(theirs));
+    let (request, peer, way) =
+        (Request::from_wire(name).id(), connection.peer, Way::Writing(theirs));
     let part = Part { request, peer, offset, len, way, link: Some(link), since: None };
     let token = core.parts.insert(part) as u32;
     let began = if may_write(core.fabric.settings.single_copy, send, connection, at) {

@@ -62,6 +62,7 @@ impl Tcp {
         write: true,
         cpu_copies: false,
         batches: true,
+        siblings: false,
         eager_limit: 0,
         ring_frame: 0,
         ring_bytes: 0,
