@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use prepost::{Cause, Endpoint, Error, PeerId};
+use prepost::{Builder, Cause, Endpoint, Error, PeerId};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
@@ -15,12 +15,13 @@ use super::{
 #[track_caller]
 pub fn open(settings: &str) -> Endpoint {
     assert!(settings.contains("rails="), "a test names its rails, to stay off real networks");
-    let mut builder = Endpoint::builder();
-    for setting in settings.split_whitespace() {
-        let (name, value) = setting.split_once('=').unwrap();
-        builder = builder.set(name, value);
-    }
-    builder.open().unwrap()
+    builder(settings).open().unwrap()
+}
+
+/// A builder with `settings`, written as for [`open`].
+pub fn builder(settings: &str) -> Builder {
+    let pairs = settings.split_whitespace().map(|setting| setting.split_once('=').unwrap());
+    pairs.fold(Endpoint::builder(), |builder, (name, value)| builder.set(name, value))
 }
 
 /// Polls `endpoint` until `done` is true.
@@ -60,8 +61,17 @@ impl Line {
     /// Waits for the next value while `endpoint` is polled.
     #[track_caller]
     pub fn hear_polling<T: DeserializeOwned>(&mut self, endpoint: &mut Endpoint) -> T {
-        poll_until(endpoint, |_| self.ready(Duration::ZERO));
+        let start = Instant::now();
+        while !self.ready_or_progress(endpoint) {
+            assert!(start.elapsed() < LIMIT, "the other process said nothing for {LIMIT:?}");
+        }
         self.hear()
+    }
+
+    /// Polls `endpoint` once, or sleeps until it or the line has news. True if the line has.
+    pub fn ready_or_progress(&self, endpoint: &mut Endpoint) -> bool {
+        let sleep = if endpoint.progress() { None } else { endpoint.arm() };
+        self.ready_or(endpoint.descriptor(), sleep.unwrap_or_default().min(LIMIT))
     }
 
     /// Returns when the other end has called this too. Polls `endpoint` meanwhile.

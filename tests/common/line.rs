@@ -2,7 +2,10 @@
 
 use std::{
     io::{BufRead, BufReader},
-    os::unix::net::UnixStream,
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::net::UnixStream,
+    },
     time::Duration,
 };
 
@@ -20,7 +23,8 @@ pub struct Line(BufReader<UnixStream>);
 
 impl Line {
     pub(super) fn new(socket: UnixStream) -> Self {
-        Self(BufReader::new(socket))
+        // Small, because it counts when a benchmark measures the memory of a peer.
+        Self(BufReader::with_capacity(64, socket))
     }
 
     /// Sends `value` to the other end.
@@ -46,8 +50,19 @@ impl Line {
 
     /// Waits for at most `limit` until there is a value, or the other end is gone.
     pub fn ready(&self, limit: Duration) -> bool {
-        let mut watched = [PollFd::new(self.0.get_ref(), PollFlags::IN)];
+        self.ready_or(None, limit)
+    }
+
+    /// As `ready`, but gives up early if `other` becomes readable.
+    pub(super) fn ready_or(&self, other: Option<BorrowedFd<'_>>, limit: Duration) -> bool {
+        if !self.0.buffer().is_empty() {
+            return true;
+        }
+        let own = self.0.get_ref().as_fd();
+        let mut watched =
+            [own, other.unwrap_or(own)].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         let limit = limit.try_into().unwrap();
-        !self.0.buffer().is_empty() || retry_on_intr(|| poll(&mut watched, Some(&limit))) == Ok(1)
+        retry_on_intr(|| poll(&mut watched, Some(&limit))).unwrap();
+        !watched[0].revents().is_empty()
     }
 }

@@ -3,6 +3,7 @@
 //! A test binary includes it with `#[path = "../common/mod.rs"] mod common;`.
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part of this module")]
 
+mod endpoint;
 mod line;
 mod pattern;
 mod process;
@@ -10,6 +11,7 @@ mod usage;
 
 use std::time::Duration;
 
+pub use endpoint::*;
 pub use line::Line;
 pub use pattern::{Guarded, assert_pattern, fill_pattern, pattern};
 pub use process::{Process, isolated};

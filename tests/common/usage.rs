@@ -13,6 +13,8 @@ pub struct Usage {
     pub resident: usize,
     /// The most that `resident` has been.
     pub peak: usize,
+    /// Resident bytes of shared memory, each page divided among the processes that map it.
+    pub shared: usize,
 }
 
 impl Usage {
@@ -20,7 +22,9 @@ impl Usage {
     pub fn now() -> Self {
         let maps = fs::read_to_string("/proc/self/maps").unwrap();
         let shared = |line: &&str| line.split(' ').nth(1).is_some_and(|mode| mode.ends_with('s'));
-        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let status = ["/proc/self/status", "/proc/self/smaps_rollup"]
+            .map(|path| fs::read_to_string(path).unwrap())
+            .concat();
         let bytes = |name| {
             let value = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
             1024 * value.trim_end_matches("kB").trim().parse::<usize>().unwrap()
@@ -30,6 +34,7 @@ impl Usage {
             mappings: maps.lines().filter(shared).count(),
             resident: bytes("VmRSS:"),
             peak: bytes("VmHWM:"),
+            shared: bytes("Pss_Shmem:"),
         }
     }
 }
