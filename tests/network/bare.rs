@@ -22,6 +22,8 @@ pub struct Bare {
     /// The links that the other end has started.
     pub links: Vec<LinkId>,
     pub opened: usize,
+    /// How many of those were said to have siblings.
+    pub with_siblings: usize,
     pub frames: Vec<Vec<u8>>,
     pub transferred: usize,
     /// From `Broken` and `Unreachable`.
@@ -42,7 +44,7 @@ impl Bare {
     pub fn open(text: &str) -> Self {
         let rails = Rails::open(&settings(text)).unwrap();
         let (links, frames, faults, events) = Default::default();
-        Self { rails, links, opened: 0, frames, transferred: 0, faults, events }
+        Self { rails, links, opened: 0, with_siblings: 0, frames, transferred: 0, faults, events }
     }
 
     pub fn address(&self) -> Address {
@@ -84,7 +86,10 @@ impl Bare {
         self.rails.poll(&mut self.events);
         while let Some(event) = self.events.pop_front() {
             match event {
-                Event::Opened { link, .. } => self.start(link),
+                Event::Opened { link, abilities, .. } => {
+                    self.with_siblings += usize::from(abilities.siblings);
+                    self.start(link);
+                }
                 Event::Started(link) => self.links.push(link),
                 Event::Landed(link) => self.drain(link),
                 Event::Transferred { .. } => self.transferred += 1,

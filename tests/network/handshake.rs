@@ -79,7 +79,7 @@ fn strangers_are_dropped_and_the_job_does_not_notice() {
     let good = hello(&b, &a);
     let other_version = [&good[..4], &[good[4] + 1], &good[5..]].concat();
     let too_long = [&good[..6], &[0xff, 0xff]].concat();
-    let no_hello = Message::Join(0, Vec::new()).emit();
+    let no_hello = Message::Join(Default::default()).emit();
     let rubbish = pattern(1, 5000);
     let all = [
         &b""[..],

@@ -7,6 +7,7 @@ mod delivery;
 mod handshake;
 #[cfg(feature = "cli")]
 mod info;
+mod jobs;
 mod namespaces;
 mod selection;
 mod topology;

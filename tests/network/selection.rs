@@ -2,9 +2,15 @@
 
 use std::net::TcpListener;
 
-use prepost::{Cause, internals::rail::Rails};
+use prepost::{
+    Cause,
+    internals::rail::{Events, Rail, Rails},
+};
 
-use crate::bare::{Bare, assert_carries, fail_to_link, link, settings};
+use crate::{
+    bare::{Bare, assert_carries, fail_to_link, link, settings},
+    common::isolated,
+};
 
 fn refusal(text: &str) -> String {
     Rails::open(&settings(text)).err().expect("it opened").to_string()
@@ -25,6 +31,8 @@ fn each_peer_gets_the_rails_that_both_ends_have() {
         let [mut a, mut b] = [ours, theirs].map(|rails| Bare::open(&format!("rails={rails}")));
         link(&mut a, &mut b, expected.len());
         assert_eq!(a.names(), expected);
+        let with_siblings = if expected.len() > 1 { expected.len() } else { 0 };
+        assert_eq!([a.with_siblings, b.with_siblings], [with_siblings; 2]);
         assert_carries(&mut a, &mut b);
         assert_carries(&mut b, &mut a);
     }
@@ -66,4 +74,20 @@ fn a_port_range_is_kept_to_and_a_full_one_is_named() {
     assert_eq!(ports, [port - 1, port + 1]);
     let error = refusal(&text);
     assert!(error.contains(&format!("{} to {}", port - 1, port + 1)), "{error}");
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn a_tcp_rail_with_no_links_makes_no_system_call_in_a_poll() {
+    isolated((), |()| {
+        let [mut a, mut b] = [(); 2].map(|()| Bare::open("rails=shm,tcp:lo"));
+        link(&mut a, &mut b, 1);
+        let mut events = Events::with_capacity(16);
+        // SAFETY: from here on any system call but `exit` kills the process, which fails the test.
+        unsafe {
+            assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_STRICT), 0);
+            (0..10_000).for_each(|_| a.rails.poll(&mut events));
+            libc::syscall(libc::SYS_exit, 0);
+        }
+    });
 }

@@ -3,7 +3,12 @@
 use std::{mem, net::IpAddr, task::Poll, time::Duration};
 
 use super::{
-    Context, explain, line::Line, message::Message, pairing::Pair, race::Race, unexpected,
+    Context, explain,
+    line::Line,
+    message::{Join, Message},
+    pairing::Pair,
+    race::Race,
+    unexpected,
 };
 use crate::{
     Address, Cause,
@@ -31,6 +36,8 @@ enum Stage {
 #[derive(Debug)]
 pub struct Attempt {
     pair: Pair,
+    /// Whether other pairs are tried beside it.
+    siblings: bool,
     /// Where the peer's rail listens.
     hosts: Vec<IpAddr>,
     stage: Stage,
@@ -42,9 +49,9 @@ type Step = Result<Option<Stage>, Fault>;
 
 impl Attempt {
     /// `line` is a connection that suits the pair, if there is one already.
-    pub fn new(pair: Pair, hosts: Vec<IpAddr>, line: Option<Line>) -> Self {
+    pub fn new(pair: Pair, siblings: bool, hosts: Vec<IpAddr>, line: Option<Line>) -> Self {
         let stage = line.map_or(Stage::Resting(Duration::ZERO), Stage::Welcomed);
-        Self { pair, hosts, stage, rested: Duration::ZERO }
+        Self { pair, siblings, hosts, stage, rested: Duration::ZERO }
     }
 
     pub fn rail(&self) -> usize {
@@ -111,7 +118,8 @@ impl Attempt {
             },
             Stage::Welcomed(line) => {
                 let (half, card) = context.carriers.ask(*peer, self.rail())?;
-                if let Err(error) = line.say(&Message::Join(self.pair.theirs as u8, card)) {
+                let join = Join { rail: self.pair.theirs as u8, siblings: self.siblings, card };
+                if let Err(error) = line.say(&Message::Join(join)) {
                     return give_up(half, explain(error), context);
                 }
                 Stage::Asked(line, half)
@@ -125,7 +133,10 @@ impl Attempt {
         match line.hear() {
             Ok(None) => Ok(Some(Stage::Asked(line, half))),
             Ok(Some(Message::Accept(card))) => match context.carriers.join(&half, &card) {
-                Ok(abilities) => Ok(Some(Stage::Probing(line, half, abilities))),
+                Ok(abilities) => {
+                    let abilities = Abilities { siblings: self.siblings, ..abilities };
+                    Ok(Some(Stage::Probing(line, half, abilities)))
+                }
                 Err(fault) => give_up(half, fault, context),
             },
             // Its own call is on the way, or it has yet to notice that an earlier link is broken.

@@ -8,7 +8,7 @@ use super::{
     Context,
     line::Line,
     listener::Listener,
-    message::{Garbled, HELLO, Message},
+    message::{Garbled, HELLO, Join, Message},
     refusal,
 };
 use crate::{
@@ -132,9 +132,7 @@ impl Callers {
                 self.strangers.retain(|&(stranger, _)| stranger != index);
                 line.say(&Message::Welcome(context.carriers.offers(), context.patience.get()))
             }
-            (&Stage::Known(peer), Message::Join(rail, card)) => {
-                self.join(index, peer, rail.into(), &card, context)
-            }
+            (&Stage::Known(peer), Message::Join(join)) => self.join(index, peer, join, context),
             (Stage::Promised(..), Message::Confirm) => {
                 self.open(index, context);
                 Ok(())
@@ -147,11 +145,11 @@ impl Callers {
         &mut self,
         index: usize,
         peer: Address,
-        rail: usize,
-        card: &[u8],
+        Join { rail, siblings, card }: Join,
         context: &mut Context<'_>,
     ) -> io::Result<()> {
         let (line, stage) = &mut self.lines[index];
+        let rail = usize::from(rail);
         if rail >= context.carriers.list().len() {
             return Err(Garbled::Rubbish.into());
         }
@@ -160,10 +158,10 @@ impl Callers {
         if hold.is_some_and(|hold| hold != Hold::Asked || context.leads(&peer)) {
             return line.say(&Message::Taken);
         }
-        match context.carriers.answer(peer, rail, card) {
+        match context.carriers.answer(peer, rail, &card) {
             Ok((half, abilities, card)) => {
                 let confirms = half.is_fabric();
-                *stage = Stage::Promised(half, abilities);
+                *stage = Stage::Promised(half, Abilities { siblings, ..abilities });
                 line.say(&Message::Accept(card))?;
                 if !confirms {
                     self.open(index, context);

@@ -33,6 +33,17 @@ pub enum Offer {
     Fabric,
 }
 
+/// A caller's request for a link.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Join {
+    /// The place in the `Welcome` of the rail that is wanted.
+    pub rail: u8,
+    /// Whether the two endpoints are to have other links too.
+    pub siblings: bool,
+    /// What the other half of a verbs link needs to know.
+    pub card: Vec<u8>,
+}
+
 /// A connection goes `Hello`, `Welcome`, `Join`, `Accept`, with the caller first. A TCP rail then
 /// takes it over. For a verbs rail, `Confirm` follows, and `Started` from each end.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,8 +52,8 @@ pub enum Message {
     Hello(Address, Address, Duration),
     /// The rails of the endpoint that was called, and its timeout.
     Welcome(Vec<Offer>, Duration),
-    /// Asks for a link to the rail at this place in the `Welcome`, with the caller's card.
-    Join(u8, Vec<u8>),
+    /// Asks for a link.
+    Join(Join),
     /// The other card.
     Accept(Vec<u8>),
     /// The caller has reached the other half of the link.
@@ -81,8 +92,8 @@ impl Message {
                 offers.iter().for_each(|offer| offer.emit(&mut body));
                 1
             }
-            Self::Join(rail, card) => {
-                body.extend([rail].into_iter().chain(card));
+            Self::Join(Join { rail, siblings, card }) => {
+                body.extend([*rail, u8::from(*siblings)].iter().chain(card));
                 2
             }
             Self::Accept(card) => {
@@ -136,7 +147,10 @@ impl Message {
                 }
                 Self::Welcome(offers, timeout)
             }
-            2 => Self::Join(body.try_get_u8().ok()?, rest(body)),
+            2 => {
+                let (rail, siblings) = (body.try_get_u8().ok()?, body.try_get_u8().ok()? != 0);
+                Self::Join(Join { rail, siblings, card: rest(body) })
+            }
             3 => Self::Accept(rest(body)),
             4 => Self::Confirm,
             5 => Self::Started,
@@ -199,7 +213,7 @@ mod tests {
         vec![
             Message::Hello(address(), address(), timeout),
             Message::Welcome(vec![Offer::Fabric, Offer::Tcp { hosts, last_resort: true }], timeout),
-            Message::Join(3, vec![1, 2]),
+            Message::Join(Join { rail: 3, siblings: true, card: vec![1, 2] }),
             Message::Accept(vec![]),
             Message::Confirm,
             Message::Started,

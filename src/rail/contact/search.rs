@@ -5,6 +5,7 @@ use std::{mem, task::Poll, time::Duration};
 use super::{
     Context, all_of,
     attempt::Attempt,
+    line::Line,
     message::Offer,
     pairing::{Pair, pair},
     race::{Race, Welcomed},
@@ -93,26 +94,25 @@ impl Search {
                 Fault::new(Cause::Unreachable, "it has no network rail of a kind that we have");
             self.failures.push(fault);
         }
-        let source = line.socket.local().map(|source| source.ip());
-        let mut line = Some(line);
-        let mut attempt = |pair: Pair, now: bool| {
-            let hosts: Vec<_> = match &offers[pair.theirs] {
-                Offer::Tcp { hosts, .. } => hosts.iter().map(|host| host.addr()).collect(),
-                Offer::Fabric => vec![host],
+        // A peer that was reached by the last resort stays with it.
+        let is_held = |pair: &Pair| carriers.hold(self.peer.identity(), pair.ours).is_some();
+        let (first, second) =
+            if second.iter().any(is_held) { (second, Vec::new()) } else { (first, second) };
+
+        let source = line.socket.local().map(|source| source.ip()).ok();
+        let attempts = |pairs: Vec<Pair>, mut line: Option<Line>| {
+            let attempt = |&pair: &Pair| {
+                let hosts: Vec<_> = match &offers[pair.theirs] {
+                    Offer::Tcp { hosts, .. } => hosts.iter().map(|host| host.addr()).collect(),
+                    Offer::Fabric => self.peer.hosts().collect(),
+                };
+                let sources = carriers.sources(Some(pair.ours));
+                let suits = hosts.contains(&host)
+                    && sources.is_none_or(|nets| nets.iter().any(|net| Some(net.addr()) == source));
+                Attempt::new(pair, pairs.len() > 1, hosts, line.take_if(|_| suits))
             };
-            let from_rail = carriers.sources(Some(pair.ours)).is_none_or(|sources| {
-                sources.iter().any(|net| source.as_ref().is_ok_and(|&source| source == net.addr()))
-            });
-            let suits = now && from_rail && hosts.contains(&host);
-            Attempt::new(pair, hosts, line.take_if(|_| suits))
+            pairs.iter().map(attempt).collect()
         };
-        self.attempts = first.into_iter().map(|pair| attempt(pair, true)).collect();
-        // A peer that has links is only to get back those of the same choice, which may be this.
-        let has_link = |pair: &Pair| carriers.hold(self.peer.identity(), pair.ours).is_some();
-        let settled = second.iter().any(has_link);
-        self.last_resort = second.into_iter().map(|pair| attempt(pair, false)).collect();
-        if settled {
-            self.attempts = mem::take(&mut self.last_resort);
-        }
+        (self.attempts, self.last_resort) = (attempts(first, Some(line)), attempts(second, None));
     }
 }

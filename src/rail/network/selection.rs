@@ -40,7 +40,7 @@ pub enum Kind {
 /// The network rails that `settings` select, in the order of their ids.
 pub fn select(settings: &Settings) -> Result<Vec<Carrier>> {
     let auto = settings.rails.is_empty();
-    let wanted: Vec<_> = if auto {
+    let mut wanted: Vec<_> = if auto {
         vec!["verbs", "tcp"]
     } else {
         settings.rails.iter().map(String::as_str).filter(|&rail| rail != "shm").collect()
@@ -48,6 +48,8 @@ pub fn select(settings: &Settings) -> Result<Vec<Carrier>> {
     if wanted.is_empty() {
         return Ok(Vec::new());
     }
+    // Small messages go on the rail with the lowest id.
+    wanted.sort_by_key(|rail| !rail.starts_with("verbs"));
     let interfaces = interfaces()?;
     let mut carriers = Vec::new();
     for rail in wanted {
