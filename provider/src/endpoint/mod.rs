@@ -1,0 +1,160 @@
+//! The reliable unconnected endpoint: an engine, and what libfabric keeps around it.
+//!
+//! An operation starts in `send`, `receive`, `rma` or `atomic`, waits in `operations`, and is
+//! reported by `completion`. `messages` holds the C calls for sends and receives.
+
+pub mod atomic;
+mod completion;
+mod control;
+mod messages;
+mod operations;
+mod receive;
+mod rma;
+mod send;
+
+use std::{
+    cell::{RefCell, RefMut},
+    collections::HashMap,
+    sync::Arc,
+};
+
+use prepost::{Address, Claim, PeerId};
+
+use self::{completion::Reports, operations::Operations};
+use crate::{
+    address_vector::AddressVector,
+    domain::Domain,
+    errno::{Errno, Result},
+    info,
+    object::Shared,
+    sys::*,
+};
+
+/// An MPI retries a refused inject for ever, so the budget must give way to a stuck sender.
+const OVERDRAFT: &str = "4MiB";
+
+pub struct Endpoint {
+    domain: Shared<Domain>,
+    state: RefCell<State>,
+}
+
+pub struct State {
+    pub engine: prepost::Endpoint,
+    operations: Operations,
+    reports: Reports,
+    /// The peer for each number of the address vector. Empty until the endpoint is enabled.
+    peers: Vec<Option<PeerId>>,
+    /// The reverse, by peer.
+    numbers: Vec<fi_addr_t>,
+    /// Messages that were claimed, by the context of the peek.
+    claims: HashMap<Opaque, Claim>,
+    vector: Option<Shared<AddressVector>>,
+    /// The flags of calls that take none.
+    tx_flags: u64,
+    rx_flags: u64,
+    /// A multi-receive buffer is released when less than this is left.
+    min_free: usize,
+    directed: bool,
+    enabled: bool,
+}
+
+impl Endpoint {
+    pub fn new(domain: Shared<Domain>, caps: u64, tx_flags: u64, rx_flags: u64) -> Result<Self> {
+        let known = tx_flags & !info::TX_FLAGS == 0 && rx_flags & !info::RX_FLAGS == 0;
+        Errno::BAD_FLAGS.unless(known)?;
+        let mut engine = prepost::Endpoint::builder().set_default("overdraft", OVERDRAFT).open()?;
+        engine.set_regions(domain.regions.clone());
+        let state = State {
+            engine,
+            operations: Operations::default(),
+            reports: Reports::default(),
+            peers: Vec::new(),
+            numbers: Vec::new(),
+            claims: HashMap::new(),
+            vector: None,
+            tx_flags,
+            rx_flags,
+            min_free: info::INJECT_SIZE,
+            directed: caps & FI_DIRECTED_RECV != 0,
+            enabled: false,
+        };
+        Ok(Self { domain, state: state.into() })
+    }
+
+    #[inline]
+    fn state(&self) -> RefMut<'_, State> {
+        self.state.borrow_mut()
+    }
+}
+
+impl State {
+    /// Notes that the address vector now calls `address` by `number`.
+    pub fn learn(&mut self, number: usize, address: &Address) -> Result<()> {
+        let peer = self.engine.insert(address)?;
+        self.peers.resize(self.peers.len().max(number + 1), None);
+        self.numbers.resize(self.numbers.len().max(peer.index() + 1), NO_ADDRESS);
+        self.peers[number] = Some(peer);
+        self.numbers[peer.index()] = number as fi_addr_t;
+        Ok(())
+    }
+
+    pub fn forget(&mut self, number: usize) {
+        if let Some(peer) = self.peers.get_mut(number).and_then(Option::take)
+            && self.numbers[peer.index()] == number as fi_addr_t
+        {
+            self.numbers[peer.index()] = NO_ADDRESS;
+        }
+    }
+
+    #[inline]
+    fn peer(&self, number: fi_addr_t) -> Result<PeerId> {
+        match self.peers.get(number as usize) {
+            Some(&Some(peer)) => Ok(peer),
+            _ if self.enabled => Err(Errno::INVALID),
+            _ => Err(Errno::BAD_STATE),
+        }
+    }
+}
+
+/// The endpoints that are bound to an object. Each takes itself off when it closes.
+#[derive(Default)]
+pub struct Endpoints(RefCell<Vec<Shared<Endpoint>>>);
+
+impl Endpoints {
+    pub fn add(&self, endpoint: &Shared<Endpoint>) {
+        self.remove(endpoint);
+        self.0.borrow_mut().push(endpoint.clone());
+    }
+
+    fn remove(&self, endpoint: &Shared<Endpoint>) {
+        self.0.borrow_mut().retain(|other| !Arc::ptr_eq(other, endpoint));
+    }
+
+    pub fn require_none(&self) -> Result<()> {
+        Errno::BUSY.unless(self.0.borrow().is_empty())
+    }
+
+    #[inline]
+    pub fn each(&self, mut visit: impl FnMut(&mut State)) {
+        self.0.borrow().iter().for_each(|endpoint| visit(&mut endpoint.state()));
+    }
+
+    pub fn try_each(&self, mut visit: impl FnMut(&mut State) -> Result<()>) -> Result<()> {
+        self.0.borrow().iter().try_for_each(|endpoint| visit(&mut endpoint.state()))
+    }
+
+    /// Polls each once, and reports what has finished. Says whether anything happened.
+    #[inline]
+    pub fn progress(&self) -> bool {
+        let mut busy = false;
+        self.each(|endpoint| busy |= endpoint.progress());
+        busy
+    }
+
+    /// Gives way to other processes, if they share the core: an MPI spins on an empty queue.
+    #[inline]
+    pub fn pause(&self) {
+        self.each(|endpoint| endpoint.engine.pause());
+    }
+}
+use crate::shim::Shim; //SHIM

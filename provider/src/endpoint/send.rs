@@ -1,0 +1,118 @@
+//! Sends, at each level of completion.
+
+use bytes::BytesMut;
+use prepost::{Level, Segment, To};
+
+use super::{State, completion::SILENT, operations::Operation};
+use crate::{
+    c::array,
+    errno::{Errno, Result},
+    info::{INJECT_SIZE, TX_FLAGS},
+    queue::Entry,
+    sys::*,
+};
+
+/// Who a message is for, and what travels beside its payload.
+#[derive(Clone, Copy)]
+pub struct Label {
+    pub to: fi_addr_t,
+    pub tag: Option<u64>,
+    pub data: Option<u64>,
+}
+
+impl Label {
+    #[inline]
+    fn flags(self) -> u64 {
+        FI_SEND | if self.tag.is_some() { FI_TAGGED } else { FI_MSG }
+    }
+}
+
+impl State {
+    #[inline(always)]
+    fn destination(&self, label: Label) -> Result<To> {
+        let peer = self.peer(label.to)?;
+        let to = label.tag.map_or(To::untagged(peer), |tag| To::new(peer, tag));
+        Ok(label.data.map_or(to, |data| to.data(data)))
+    }
+
+    /// Copies a small message to the peer, or refuses it for now.
+    #[inline(always)]
+    pub(super) fn inject(&mut self, label: Label, payload: &[u8]) -> Result<()> {
+        Errno::TOO_LONG.unless(payload.len() <= INJECT_SIZE)?;
+        match self.engine.try_send(self.destination(label)?, payload) {
+            Ok(()) => {
+                self.reports.count(FI_SEND, true);
+                Ok(())
+            }
+            Err(error) => self.refuse(error, Operation::new(std::ptr::null_mut(), SILENT)),
+        }
+    }
+
+    /// Sends with `flags`, or with the endpoint's own.
+    ///
+    /// # Safety
+    /// The payload stays valid and unchanged until the send completes.
+    #[inline(always)]
+    pub(super) unsafe fn send(
+        &mut self,
+        label: Label,
+        payload: &[Segment],
+        context: Opaque,
+        flags: Option<u64>,
+    ) -> Result<()> {
+        let flags = flags.unwrap_or(self.tx_flags);
+        let to = self.destination(label)?.until(level(flags));
+        let operation = Operation::new(context, label.flags() | (flags & FI_COMPLETION));
+        if flags & !((TX_FLAGS & !FI_INJECT) | FI_REMOTE_CQ_DATA | FI_MORE) != 0 {
+            // SAFETY: the caller's promise.
+            return unsafe { self.send_copy(to, payload, operation, flags) };
+        }
+        // SAFETY: the caller's promise.
+        match unsafe { self.engine.send_raw(to, payload) }.transpose() {
+            Some(started) => self.track(started, operation),
+            None => {
+                self.reports.succeed(Entry::new(context, operation.flags));
+                Ok(())
+            }
+        }
+    }
+
+    /// `FI_INJECT` as a flag: the buffer is free at once, but the send completes as any other.
+    ///
+    /// # Safety
+    /// The payload is valid.
+    #[cold]
+    unsafe fn send_copy(
+        &mut self,
+        to: To,
+        payload: &[Segment],
+        operation: Operation,
+        flags: u64,
+    ) -> Result<()> {
+        Errno::BAD_FLAGS.unless(flags & !(TX_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE) == 0)?;
+        Errno::TOO_LONG.unless(length(payload) <= INJECT_SIZE)?;
+        let mut copy = BytesMut::new();
+        for segment in payload {
+            // SAFETY: the caller's promise.
+            copy.extend_from_slice(unsafe { array(segment.ptr, segment.len) });
+        }
+        let started = self.engine.start_send(to, copy.freeze());
+        self.track(started, operation)
+    }
+}
+
+pub fn length(segments: &[Segment]) -> usize {
+    segments.iter().fold(0, |sum, segment| sum.saturating_add(segment.len))
+}
+
+/// On a reliable endpoint, "transmitted" means that the peer's endpoint has the message.
+#[inline]
+fn level(flags: u64) -> Level {
+    if flags & FI_MATCH_COMPLETE != 0 {
+        Level::Matched
+    } else if flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE) != 0 {
+        Level::Delivered
+    } else {
+        Level::Reusable
+    }
+}

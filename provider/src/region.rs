@@ -1,0 +1,106 @@
+//! Memory registration. The application chooses the keys, and addresses are offsets in a region.
+
+use std::{ffi::c_int, ptr};
+
+use prepost::{Key, Rights};
+
+use crate::{
+    c::segments,
+    domain::Domain,
+    errno::{Errno, Result},
+    object::{Kind, Object, Shared, calls},
+    sys::*,
+};
+
+struct Region {
+    domain: Shared<Domain>,
+    key: u64,
+    /// `None` for local use, which needs no registration and takes no key.
+    served: Option<prepost::Region>,
+}
+
+impl Kind for Region {
+    type Handle = fid_mr;
+    const CLASS: u32 = FI_CLASS_MR;
+
+    fn handle(&self, fid: fid) -> fid_mr {
+        fid_mr { fid, mem_desc: ptr::null_mut(), key: self.key }
+    }
+
+    /// The application may free the memory next, so no adapter may still reach it.
+    fn close(region: &Shared<Self>) -> Result<()> {
+        if let Some(served) = &region.served {
+            served.withdraw();
+            while !served.is_released() {
+                region.domain.endpoints.progress();
+                region.domain.endpoints.pause();
+            }
+        }
+        Ok(())
+    }
+}
+
+/// # Safety
+/// The memory stays valid until the region is closed, and `out` may be written.
+unsafe fn open(
+    domain: &Object<Domain>,
+    attributes: &fi_mr_attr,
+    flags: u64,
+    out: *mut *mut fid_mr,
+) -> Result<()> {
+    let fi_mr_attr { mr_iov, iov_count, access, offset, requested_key: key, context, .. } =
+        *attributes;
+    Errno::BAD_FLAGS.unless(flags == 0)?;
+    Errno::INVALID.unless(offset == 0)?;
+    // SAFETY: the caller's promise.
+    let &[memory] = (unsafe { segments(mr_iov, iov_count) }) else {
+        return Err(Errno::INVALID);
+    };
+    let rights = match (access & FI_REMOTE_READ != 0, access & FI_REMOTE_WRITE != 0) {
+        (false, false) => None,
+        (true, false) => Some(Rights::Read),
+        (false, true) => Some(Rights::Write),
+        (true, true) => Some(Rights::ReadWrite),
+    };
+    // SAFETY: the caller's promise.
+    let register = |rights| unsafe { domain.regions.register_raw(memory, rights, Some(Key(key))) };
+    let served = rights.map(register).transpose().map_err(|error| Errno::of(&error))?;
+    let region = Region { domain: domain.share(), key, served };
+    // SAFETY: the caller's promise.
+    unsafe { Object::open(region, domain.lock.clone(), context, out) };
+    Ok(())
+}
+
+pub static CALLS: fi_ops_mr = fi_ops_mr {
+    size: size_of::<fi_ops_mr>(),
+    reg: Some(register),
+    regv: Some(register_vector),
+    regattr: Some(register_attributes),
+};
+
+calls! {
+    Domain, fid;
+
+    fn register(
+        domain, base: Input, len: usize, access: u64, offset: u64, requested_key: u64, flags: u64,
+        out: *mut *mut fid_mr, context: Opaque,
+    ) -> c_int {
+        let mr_iov = &iovec { iov_base: base.cast_mut(), iov_len: len };
+        let rest = fi_mr_attr { mr_iov, iov_count: 1, ..Default::default() };
+        open(domain, &fi_mr_attr { access, offset, requested_key, context, ..rest }, flags, out)
+    }
+
+    fn register_vector(
+        domain, mr_iov: *const iovec, iov_count: usize, access: u64, offset: u64,
+        requested_key: u64, flags: u64, out: *mut *mut fid_mr, context: Opaque,
+    ) -> c_int {
+        let rest = fi_mr_attr { mr_iov, iov_count, ..Default::default() };
+        open(domain, &fi_mr_attr { access, offset, requested_key, context, ..rest }, flags, out)
+    }
+
+    fn register_attributes(
+        domain, attributes: *const fi_mr_attr, flags: u64, out: *mut *mut fid_mr,
+    ) -> c_int {
+        open(domain, attributes.as_ref().ok_or(Errno::INVALID)?, flags, out)
+    }
+}
