@@ -78,9 +78,9 @@ impl Info {
         let endpoint = fi_ep_attr {
             type_: FI_EP_RDM,
             max_msg_size: limits::MESSAGE as usize,
-            max_order_raw_size: ATOMIC_SHIM,
-            max_order_war_size: ATOMIC_SHIM,
-            max_order_waw_size: ATOMIC_SHIM,
+            max_order_raw_size: limits::ATOMIC,
+            max_order_war_size: limits::ATOMIC,
+            max_order_waw_size: limits::ATOMIC,
             // 64 fields of one bit: any mask works.
             mem_tag_format: 0xaaaa_aaaa_aaaa_aaaa,
             tx_ctx_cnt: 1,
@@ -265,4 +265,3 @@ pub unsafe extern "C" fn get(
         Ok(())
     }) as c_int
 }
-const ATOMIC_SHIM: usize = 1 << 30; //SHIM

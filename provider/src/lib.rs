@@ -51,4 +51,3 @@ const fn number(digits: &str) -> u32 {
 extern "C" fn fi_prov_ini() -> *mut sys::fi_provider {
     &raw mut PROVIDER
 }
-mod shim; //SHIM

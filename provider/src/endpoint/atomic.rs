@@ -68,7 +68,7 @@ fn translate(datatype: fi_datatype, op: fi_op, family: u64) -> Result<(Element, 
 pub fn query(datatype: fi_datatype, op: fi_op, family: u64) -> Result<fi_atomic_attr> {
     Errno::NO_OPERATION.unless(matches!(family, UPDATE | FI_FETCH_ATOMIC | FI_COMPARE_ATOMIC))?;
     let size = translate(datatype, op, family)?.0.size();
-    Ok(fi_atomic_attr { count: ATOMIC_SHIM / size, size })
+    Ok(fi_atomic_attr { count: limits::ATOMIC / size, size })
 }
 
 /// An atomic call's arguments, whatever its form. Lengths count elements.
@@ -252,5 +252,3 @@ calls! {
         atomic.start(&mut ep.state(), FI_COMPARE_ATOMIC, comparands, array(results, result_count))
     }
 }
-use crate::shim::Shim; //SHIM
-const ATOMIC_SHIM: usize = 1 << 30; //SHIM

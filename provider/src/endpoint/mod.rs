@@ -157,4 +157,3 @@ impl Endpoints {
         self.each(|endpoint| endpoint.engine.pause());
     }
 }
-use crate::shim::Shim; //SHIM

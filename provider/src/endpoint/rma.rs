@@ -149,4 +149,3 @@ calls! {
         ep.state().put(Target { peer, offset, key }, &one(buf, len), Call::Inject)
     }
 }
-use crate::shim::Shim; //SHIM
