@@ -6,6 +6,7 @@ mod credit;
 mod endpoint;
 mod error;
 mod ids;
+mod job;
 pub mod limits;
 mod matching;
 mod memory;
@@ -22,6 +23,7 @@ pub use bytes::{Bytes, BytesMut};
 pub use endpoint::{Claim, Completion, Endpoint, Filter, RailStats, Stats, To};
 pub use error::{Cause, Error, PeerFailure, Refusal, Result};
 pub use ids::{PeerId, Tag};
+pub use job::{Job, LaunchError};
 pub use memory::Segment;
 pub use protocol::{
     counters::Protocols,
@@ -58,3 +60,10 @@ pub mod internals {
         pub use crate::wire::*;
     }
 }
+
+/// Makes `cargo test` run the code in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/launching.md")]
+#[doc = include_str!("../docs/settings.md")]
+struct Manual;

@@ -3,6 +3,9 @@
 mod info;
 mod log;
 mod mpi;
+mod perf;
+mod plot;
+mod run;
 mod settings;
 
 use std::process::ExitCode;
@@ -31,6 +34,10 @@ enum Command {
     Info(info::Args),
     /// Run an unmodified MPI program on prepost.
     Mpi(mpi::Args),
+    /// Measure latency, message rate and bandwidth between two processes.
+    Perf(perf::Args),
+    /// Start several processes on this host, as one job.
+    Run(run::Args),
     /// List the settings: what each accepts, and its value now.
     Settings(settings::Args),
 }
@@ -48,6 +55,8 @@ fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Info(args) => info::run(args),
         Command::Mpi(args) => mpi::run(args),
+        Command::Perf(args) => perf::run(args),
+        Command::Run(args) => run::run(args),
         Command::Settings(args) => settings::run(args),
     }
 }

@@ -1,0 +1,18 @@
+//! Each example, started plainly and by `prepost run`.
+
+use super::{Expect, example, limited, prepost};
+
+#[test]
+fn the_halo_exchange_matches_a_serial_run() {
+    let line = |ranks| format!("100 steps on {ranks} processes match the serial run\n");
+    assert_eq!(limited(example("halo")).succeeds(), line(4));
+    for (ranks, rails) in [(2, "shm"), (7, "auto"), (3, "tcp:lo")] {
+        let mut run = prepost(&format!("run -n {ranks} --"));
+        assert_eq!(run.arg(example("halo")).env("PREPOST_RAILS", rails).succeeds(), line(ranks));
+    }
+}
+
+#[test]
+fn the_ball_of_the_ping_pong_counts_every_trip() {
+    assert!(limited(example("ping_pong")).succeeds().starts_with("the ball came back 10000 times"));
+}
