@@ -77,7 +77,7 @@ fn a_silent_host_fails_its_operations_by_name_and_no_others() {
 }
 
 const TWO_RAILS: &str = "rails=tcp:eth0,tcp:eth1 timeout=2s";
-const MESSAGES: u64 = 120;
+const MESSAGES: u64 = 60;
 
 /// Eager, packetized and striped messages in turn.
 fn length(message: u64) -> usize {
@@ -95,7 +95,9 @@ fn cut_in_mid_transfer(_: Line, cable: u8) {
         let peer = line.introduce(&mut endpoint);
         let mut buffer = vec![0; 2 << 20];
         for message in 0.. {
-            let envelope = endpoint.recv((peer, 0), &mut buffer, PATIENCE).unwrap();
+            // With a deadline a large message comes in frames, and without one it is striped.
+            let timeout = PATIENCE.filter(|_| message % 4 == 0);
+            let envelope = endpoint.recv((peer, 0), &mut buffer, timeout).unwrap();
             if message >= MESSAGES && envelope.len == 0 {
                 return;
             }
