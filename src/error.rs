@@ -34,7 +34,7 @@ pub enum Error {
     /// The peer is gone or cannot be reached.
     #[error(transparent)]
     Peer(Arc<PeerFailure>),
-    /// A one-sided operation was refused by its target, which it left untouched.
+    /// A one-sided operation or a query of a register was refused by its target, which it left untouched.
     #[error("{peer} refused the access: {reason}")]
     Refused {
         /// The target.
@@ -70,7 +70,7 @@ impl Error {
     }
 }
 
-/// Why a target refused a one-sided operation.
+/// Why a target refused a one-sided operation, or a query of a register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
@@ -83,6 +83,15 @@ pub enum Refusal {
     /// The region's access rights do not allow the operation.
     #[error("the region's access rights do not allow it")]
     Forbidden,
+    /// The target has no such register.
+    #[error("there is no such register")]
+    UnknownRegister,
+    /// The register cannot be written.
+    #[error("the register is read-only")]
+    ReadOnly,
+    /// The register does not accept the value.
+    #[error("the value is out of the register's range")]
+    BadValue,
 }
 
 /// Which peer was lost, on which rail, and why.

@@ -38,7 +38,7 @@ impl From<u64> for Tag {
 pub struct RailId(pub u8);
 
 /// One connection to one peer on one rail. A rail may reuse the index of a closed link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct LinkId {
     /// The rail that the link belongs to.
     pub rail: RailId,

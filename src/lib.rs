@@ -13,7 +13,9 @@ mod memory;
 mod protocol;
 mod rail;
 mod region;
+mod register;
 mod settings;
+mod status;
 mod sync;
 mod vbuf;
 mod wire;
@@ -27,11 +29,13 @@ pub use job::{Job, LaunchError};
 pub use memory::Segment;
 pub use protocol::{
     counters::Protocols,
+    one_sided::OneSidedStats,
     outgoing::Level,
     receive::Envelope,
     request::{Buffer, Request},
 };
 pub use region::{Element, Key, Operation, Place, Region, Regions, Rights, Scalar};
+pub use register::Register;
 pub use settings::{Builder, SingleCopy};
 pub use vbuf::Lent;
 
@@ -52,6 +56,9 @@ pub mod internals {
     }
     pub mod rail {
         pub use crate::rail::*;
+    }
+    pub mod status {
+        pub use crate::status::*;
     }
     pub mod vbuf {
         pub use crate::vbuf::*;

@@ -17,6 +17,10 @@ pub const SEGMENTS: usize = 1024;
 pub const MESSAGE: u64 = 1 << 47;
 /// The longest message for [`Endpoint::try_send`](crate::Endpoint::try_send), in bytes.
 pub const TRY_SEND: usize = 1024;
+/// The most bytes of operands in one atomic operation.
+pub const ATOMIC: usize = 1 << 30;
+/// The most targets of one read or write of a register.
+pub const REGISTER_TARGETS: usize = 64;
 
 /// Refuses an `amount` above `limit`. `what` reads well after "the limit of 1024".
 #[inline(always)]

@@ -88,6 +88,13 @@ impl Channel {
         }
     }
 
+    /// Gives up a window that is wider than the `window_limit` setting. It grows again on demand.
+    pub fn keep_to_limit<R: Rail>(&mut self, fabric: &mut Fabric<R>) {
+        if usize::from(self.ledger.window()) > fabric.settings.window_limit {
+            self.shrink(fabric);
+        }
+    }
+
     /// The peer's side of [`shrink`](Self::shrink).
     pub fn shrink_asked(&mut self) {
         self.surplus = self.ledger.remote_credit().saturating_sub(FLOOR);

@@ -30,6 +30,7 @@ fn is_drained(connection: &Connection) -> bool {
     };
     connection.backlog.len() == connection.cancelled
         && connection.streams.is_empty()
+        && connection.one_sided.as_ref().is_none_or(|state| state.is_drained())
         && connection.arrived == connection.acknowledged
         && connection.control.iter().all(idle)
 }

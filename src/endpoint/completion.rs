@@ -37,6 +37,7 @@ impl Completion {
     #[inline(always)]
     fn new(request: Request, entry: Entry) -> Self {
         let Entry { memory, mut buffer, error, work, .. } = entry;
+        let fetched = if matches!(work, Work::OneSided) { memory.len() as u64 } else { 0 };
         let (envelope, part_of) = match work {
             Work::Recv(Recv { envelope, role: Role::PartOf(parent, at), .. }) => {
                 (envelope, Some((parent, at)))
@@ -44,7 +45,8 @@ impl Completion {
             Work::Recv(Recv { envelope, .. }) => (envelope, None),
             _ => (None, None),
         };
-        let (sent, capacity) = (envelope.map_or(0, |envelope| envelope.len), memory.len() as u64);
+        let (sent, capacity) =
+            (envelope.map_or(fetched, |envelope| envelope.len), memory.len() as u64);
         if let (Buffer::Filled(bytes), None) = (&mut buffer, &error) {
             // SAFETY: the receive's memory was the buffer's capacity, and this much has arrived.
             unsafe { bytes.set_len(sent.min(capacity) as usize) };

@@ -1,8 +1,11 @@
 //! The public API.
 
+mod atomics;
 mod closing;
 mod completion;
+mod one_sided;
 mod receiving;
+mod registers;
 mod select;
 mod sending;
 mod stats;
@@ -55,6 +58,13 @@ impl<R: RailSet> Endpoint<R> {
     pub fn with_rails(rails: R, settings: Settings) -> Self {
         let (waiter, owner) = (Default::default(), Some(std::process::id()));
         Self { engine: Engine::new(rails, settings), waiter, owner }
+    }
+
+    /// Lets `prepost why` and `prepost top` see the endpoint.
+    pub(crate) fn with_status_page(mut self) -> Result<Self> {
+        self.engine.page = Some(crate::status::Page::new(&self.address())?);
+        self.engine.publish();
+        Ok(self)
     }
 
     #[doc(hidden)]

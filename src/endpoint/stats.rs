@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs, io};
 use serde::Serialize;
 
 use super::Endpoint;
-use crate::{Error, Protocols, Result, rail::RailSet};
+use crate::{Error, OneSidedStats, Protocols, Result, protocol::Engine, rail::RailSet};
 
 /// What an endpoint has done, and what it holds now.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -19,6 +19,8 @@ pub struct Stats {
     pub messages_unexpected: u64,
     /// How the sent messages went.
     pub protocols: Protocols,
+    /// Puts, gets and atomics.
+    pub one_sided: OneSidedStats,
     /// Each rail that has had a link, by name.
     pub rails: BTreeMap<String, RailStats>,
     /// Peers that are connected or connecting.
@@ -49,10 +51,9 @@ pub struct RailStats {
     pub bytes_sent: u64,
 }
 
-impl<R: RailSet> Endpoint<R> {
-    /// The counters as they stand.
+impl<R: RailSet> Engine<R> {
     pub fn stats(&self) -> Stats {
-        let (core, peers) = (&self.engine.core, &self.engine.peers);
+        let (core, peers) = (&self.core, &self.peers);
         let counters = &core.counters;
         let mut rails = BTreeMap::<_, RailStats>::new();
         let open = peers.connections().flat_map(|connection| &connection.channels);
@@ -65,6 +66,7 @@ impl<R: RailSet> Endpoint<R> {
             messages_received: counters.messages_received,
             messages_unexpected: counters.unexpected,
             protocols: counters.protocols,
+            one_sided: counters.one_sided,
             rails: rails.into_iter().map(|(name, stats)| (name.to_owned(), stats)).collect(),
             peers_connected: peers.connections().count() as u64,
             peers_failed: counters.peers_failed,
@@ -76,6 +78,13 @@ impl<R: RailSet> Endpoint<R> {
             bytes_reserved: core.fabric.pool.reserved() as u64,
             rings: core.fabric.rings as u64,
         }
+    }
+}
+
+impl<R: RailSet> Endpoint<R> {
+    /// The counters as they stand.
+    pub fn stats(&self) -> Stats {
+        self.engine.stats()
     }
 
     pub(super) fn write_stats(&self) -> Result<()> {

@@ -57,6 +57,16 @@ impl<R: RailSet> Endpoint<R> {
     /// The one copy of the engine's poll that all callers share.
     #[inline(never)]
     fn poll(&mut self) -> bool {
+        if self.engine.core.registers.log.is_some() {
+            return self.poll_and_log();
+        }
+        self.engine.poll()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn poll_and_log(&mut self) -> bool {
+        let _log = self.engine.core.registers.log.as_ref().map(tracing::dispatcher::set_default);
         self.engine.poll()
     }
 

@@ -47,6 +47,12 @@ impl Posted {
         self.chains.contains(id).then(|| self.waiters[id as usize].pattern)
     }
 
+    /// The receives that wait, in no order.
+    pub fn ids(&self) -> impl Iterator<Item = u32> {
+        let known = if self.is_empty() { 0 } else { self.waiters.len() as u32 };
+        (0..known).filter(|&id| self.chains.contains(id))
+    }
+
     /// Adds a receive behind all others.
     #[inline(always)]
     pub fn push(&mut self, id: u32, pattern: Pattern) {

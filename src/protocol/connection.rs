@@ -1,6 +1,6 @@
 //! The table of peers, and our state for each one that is in use.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use slab::Slab;
@@ -10,6 +10,7 @@ use super::{
     Core,
     failover::{Numbering, Replay},
     inbox::HeldId,
+    one_sided,
     packetizer::Assembly,
     rendezvous::Stream,
     request::Request,
@@ -187,6 +188,9 @@ pub struct Connection {
     /// Frames kept for sending again, if the peer may have several links.
     pub replay: Option<Box<Replay>>,
     pub numbering: Numbering,
+    pub one_sided: Option<Box<one_sided::State>>,
+    /// When the backlog last moved, unless it is empty.
+    pub stalled_since: Option<Duration>,
 }
 
 impl Connection {
@@ -219,6 +223,8 @@ impl Connection {
             links_lost: 0,
             replay: None,
             numbering: Numbering::default(),
+            one_sided: None,
+            stalled_since: None,
         }
     }
 
@@ -230,6 +236,7 @@ impl Connection {
             self.streams.shrink_to_fit();
             self.undelivered.shrink_to_fit();
             self.parked.shrink_to_fit();
+            self.one_sided.iter_mut().for_each(|state| state.trim());
         }
     }
 

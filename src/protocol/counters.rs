@@ -31,6 +31,9 @@ pub struct Counters {
     pub messages_received: u64,
     /// Messages that arrived before their receive was posted.
     pub unexpected: u64,
+    /// Frames sent by the pump, and those received that are part of something longer.
+    pub pieces: u64,
+    pub one_sided: super::one_sided::OneSidedStats,
     pub peers_failed: u64,
     /// Times that frames were moved off a broken link.
     pub failovers: u64,

@@ -3,7 +3,9 @@
 
 use std::time::Duration;
 
-use super::{Core, allowance, connection::Peers, failover, incoming, links, outgoing, rendezvous};
+use super::{
+    Core, allowance, connection::Peers, failover, incoming, links, one_sided, outgoing, rendezvous,
+};
 use crate::{
     PeerId,
     address::Identity,
@@ -11,6 +13,7 @@ use crate::{
     ids::LinkId,
     rail::{Event, RailSet},
     settings::Settings,
+    status::Page,
 };
 
 /// The least time between two ticks.
@@ -22,7 +25,8 @@ const LONGEST_TICK: Duration = Duration::from_millis(100);
 pub struct Engine<R> {
     pub peers: Peers,
     pub core: Core<R>,
-    last_tick: Duration,
+    /// Where other processes can see its state.
+    pub page: Option<Page>,
     last_review: Duration,
     warned_of_overdraft: bool,
     /// An empty list that keeps its allocation.
@@ -34,8 +38,8 @@ impl<R: RailSet> Engine<R> {
         let now = rails.now();
         Self {
             peers: Peers::default(),
-            core: Core::new(rails, settings),
-            last_tick: now,
+            core: Core::new(rails, settings, now),
+            page: None,
             last_review: now,
             warned_of_overdraft: false,
             spare: Vec::new(),
@@ -85,6 +89,7 @@ impl<R: RailSet> Engine<R> {
         while let Some(event) = self.core.fabric.events.pop_front() {
             active |= self.handle(event);
         }
+        self.answer_queries();
         let (core, peers) = (&mut self.core, &mut self.peers);
         if core.budget.needs_service() {
             allowance::serve_due(core, peers);
@@ -119,6 +124,9 @@ impl<R: RailSet> Engine<R> {
                 let Some(connection) = peers.connection_mut(peer) else { return false };
                 match event {
                     Event::Started(_) => links::started(core, connection, at),
+                    Event::Transferred { token, moved, .. } if token & one_sided::TOKEN != 0 => {
+                        one_sided::transferred(core, connection, token, moved);
+                    }
                     Event::Transferred { token, moved, .. } => {
                         rendezvous::transferred(core, connection, token, moved);
                     }
@@ -145,7 +153,7 @@ impl<R: RailSet> Engine<R> {
     #[inline]
     pub fn tick_if_due(&mut self) -> bool {
         let now = self.core.fabric.rails.now();
-        let due = now >= self.last_tick + TICK;
+        let due = now >= self.core.last_tick + TICK;
         if due {
             self.tick(now);
         }
@@ -155,10 +163,12 @@ impl<R: RailSet> Engine<R> {
     /// Does all that depends on time, or is too slow for each poll.
     #[inline(never)]
     pub fn tick(&mut self, now: Duration) {
-        let elapsed = now.saturating_sub(std::mem::replace(&mut self.last_tick, now));
+        let _log = self.core.registers.log.as_ref().map(tracing::dispatcher::set_default);
+        let elapsed = now.saturating_sub(std::mem::replace(&mut self.core.last_tick, now));
         let (core, peers) = (&mut self.core, &mut self.peers);
         core.fabric.rails.tick(now, &mut core.fabric.events);
         links::close_lingering(core, peers);
+        one_sided::recall_withdrawn(core, peers, now);
         if allowance::overdraw(core, peers, elapsed.min(LONGEST_TICK))
             && !std::mem::replace(&mut self.warned_of_overdraft, true)
         {
@@ -173,6 +183,7 @@ impl<R: RailSet> Engine<R> {
             self.last_review = now;
             self.review();
         }
+        self.publish();
     }
 
     /// Takes back what quiet peers hold, and tries broken rails again.

@@ -2,11 +2,14 @@
 #![allow(unsafe_code)]
 
 use super::{
-    Core, allowance, connection::Connection, eager, failover, inbox, outgoing, packetizer,
+    Core, allowance,
+    connection::Connection,
+    eager, failover, inbox, one_sided, outgoing, packetizer,
+    registers::{self, Query},
     rendezvous,
 };
 use crate::{
-    Cause,
+    Cause, Register,
     error::Fault,
     limits,
     memory::Span,
@@ -163,6 +166,7 @@ fn dispatch<R: RailSet>(
     if connection.control.len() > 2 * limits::ENVELOPES_PER_PEER {
         return Err(Fault::protocol("requests whose answers it never reads"));
     }
+    core.counters.pieces += u64::from(matches!(packet, Packet::Piece(_) | Packet::OneSided(_)));
     match packet {
         Packet::Eager(label) => return eager::eager_recv(core, connection, label, payload),
         Packet::Start(label, len) => {
@@ -178,6 +182,8 @@ fn dispatch<R: RailSet>(
         Packet::Announce(label, offer) => {
             rendezvous::announced(core, connection, at, label, offer)?
         }
+        Packet::OneSided(packet) => one_sided::receive(core, connection, packet, payload)?,
+        Packet::Direct(packet) => one_sided::notice(core, connection, at, packet)?,
         Packet::Control(packet) => control(core, connection, packet)?,
         Packet::Notice(packet) => notice(core, connection, at, packet)?,
     }
@@ -206,6 +212,16 @@ fn control<R: RailSet>(
         }
         Control::Reclaim => allowance::reclaimed(core, connection),
         Control::GiveBack { bytes } => allowance::given_back(core, connection, bytes)?,
+        Control::Query { serial, register, write, value } => {
+            let (register, write) = (Register(register), write.then_some(value));
+            registers::queried(core, connection, Query { serial, register, write });
+        }
+        Control::Answer { serial, value } => {
+            core.registers.answered(connection.peer, serial, Ok(value))
+        }
+        Control::Declined { serial, reason } => {
+            core.registers.answered(connection.peer, serial, Err(reason))
+        }
         Control::Closing => connection.closing = true,
         Control::Bye => return Err(Fault::new(Cause::Closed, "it closed its endpoint")),
     }

@@ -8,7 +8,7 @@ use std::{
 use super::{
     Core,
     connection::{Connection, Peers, State},
-    failover, incoming,
+    failover, incoming, one_sided,
     outgoing::Stage,
     packetizer, receive, rendezvous,
     request::Work,
@@ -144,6 +144,7 @@ fn try_close<R: RailSet>(core: &mut Core<R>, connection: &mut Connection, link: 
     if revoked {
         core.fabric.rails.close(link);
         rendezvous::break_off(core, connection, Some(link));
+        one_sided::link_closed(core, connection, link);
     }
     revoked
 }
@@ -207,6 +208,7 @@ fn end_requests<R: RailSet>(core: &mut Core<R>, connection: &mut Connection, err
             entry.fail(error.clone());
         }
     }
+    one_sided::peer_failed(core, connection);
     while let Some(channel) = connection.channels.pop() {
         retire(core, connection, channel);
     }

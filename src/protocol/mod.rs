@@ -12,11 +12,16 @@ pub mod failover;
 pub mod inbox;
 mod incoming;
 pub mod links;
+pub mod one_sided;
 pub mod outgoing;
 mod packetizer;
 pub mod receive;
+pub mod registers;
 pub mod rendezvous;
+mod report;
 pub mod request;
+
+use std::time::Duration;
 
 use foldhash::HashMap;
 use slab::Slab;
@@ -44,6 +49,8 @@ pub struct Core<R> {
     pub loans: Loans,
     /// The parts of rendezvous messages that are on the move.
     pub parts: Slab<rendezvous::Part>,
+    pub one_sided: one_sided::Shared,
+    pub registers: registers::Registers,
     pub counters: counters::Counters,
     pub on_failure: Option<FailureHandler>,
     /// Whose each open link is.
@@ -55,16 +62,21 @@ pub struct Core<R> {
     /// Links that are finished, but over which the peer may still be writing our memory.
     lingering: Vec<(LinkId, PeerId)>,
     channels_made: u32,
+    /// The time, as closely as anything but the tick knows it.
+    last_tick: Duration,
 }
 
 impl<R> Core<R> {
-    fn new(rails: R, settings: Settings) -> Self {
+    fn new(rails: R, settings: Settings, now: Duration) -> Self {
         Self {
             requests: Default::default(),
             inbox: Default::default(),
             budget: Budget::new(settings.budget),
             loans: Loans::new(settings.headroom),
             parts: Slab::new(),
+            one_sided: Default::default(),
+            registers: Default::default(),
+            last_tick: now,
             counters: Default::default(),
             on_failure: None,
             owners: HashMap::default(),

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::{
     Core,
     connection::Connection,
-    eager, failover, packetizer,
+    eager, failover, one_sided, packetizer,
     rendezvous::{self, Announced},
     request::{Buffer, Fate, Request, Work},
 };
@@ -83,14 +83,21 @@ pub fn pump<R: Rail>(core: &mut Core<R>, connection: &mut Connection) -> bool {
     sent |= failover::pump(&mut core.fabric, connection);
     sent |= send_control(core, connection);
     let mut turns = 0;
-    while turns < BURST && send_backlog(core, connection) | rendezvous::send_data(core, connection)
+    while turns < BURST
+        && send_backlog(core, connection)
+            | rendezvous::send_data(core, connection)
+            | one_sided::send_next(core, connection)
     {
         turns += 1;
     }
+    core.counters.pieces += turns as u64;
+    let since = connection.stalled_since.filter(|_| turns == 0).unwrap_or(core.last_tick);
+    connection.stalled_since = (!connection.backlog.is_empty()).then_some(since);
     let mut retry = turns == BURST;
     let mut pending = !(connection.backlog.is_empty()
         && connection.control.is_empty()
         && connection.streams.is_empty()
+        && connection.one_sided.as_ref().is_none_or(|state| state.is_drained())
         && connection.arrived == connection.acknowledged
         && failover::is_settled(connection));
     for channel in &mut connection.channels {

@@ -47,9 +47,10 @@ pub enum Buffer {
     /// It owned none.
     #[default]
     None,
-    /// The payload of [`start_send`](crate::Endpoint::start_send).
+    /// The payload of [`start_send`](crate::Endpoint::start_send), or of a put.
     Sent(Bytes),
     /// The buffer of [`start_recv`](crate::Endpoint::start_recv), holding what was received.
+    /// Likewise what a get or an atomic fetched.
     Filled(BytesMut),
     /// What [`start_recv_lent`](crate::Endpoint::start_recv_lent) received.
     Lent(Lent),
@@ -70,6 +71,8 @@ pub enum Fate {
 pub enum Work {
     Send(Send),
     Recv(Recv),
+    /// Its state is in its peer's queue of operations.
+    OneSided,
 }
 
 #[derive(Debug)]

@@ -22,6 +22,7 @@ pub use table::Regions;
 use crate::{
     Error, PeerId, Refusal, Result, Segment,
     memory::{Span, SpanMut},
+    wire::Extent,
 };
 
 /// The name of a region within its table.
@@ -71,24 +72,6 @@ impl Place {
 impl From<(PeerId, Key, u64)> for Place {
     fn from((peer, key, offset): (PeerId, Key, u64)) -> Self {
         Self { peer, key, offset }
-    }
-}
-
-/// All the bytes that one operation touches.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Extent {
-    /// The region.
-    pub key: u64,
-    /// The first byte within it.
-    pub offset: u64,
-    /// The number of bytes.
-    pub len: u64,
-}
-
-impl Extent {
-    /// Whether it lies within a region of `size` bytes.
-    pub fn fits(self, size: u64) -> bool {
-        self.offset.checked_add(self.len).is_some_and(|end| end <= size)
     }
 }
 

@@ -104,16 +104,11 @@ impl Regions {
         Ok(access(table.find(extent.key, needed)?.part(extent)?))
     }
 
-    /// Copies from the `at`th byte of `extent` until `to` is full or the extent ends.
-    pub(crate) fn read(
-        &self,
-        extent: Extent,
-        at: u64,
-        to: &mut SpanMut<'_>,
-    ) -> Result<(), Refusal> {
+    /// Copies as much of `extent` as fits in `to`.
+    pub(crate) fn read(&self, extent: Extent, mut to: SpanMut<'_>) -> Result<(), Refusal> {
         self.access(extent, Rights::Read, |part| {
             // SAFETY: `access` has checked that the part may be read.
-            to.copy_from(unsafe { Span::new(part.ptr, part.len) }.skip(at as usize));
+            to.copy_from(unsafe { Span::new(part.ptr, part.len) });
         })
     }
 

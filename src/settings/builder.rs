@@ -47,7 +47,7 @@ impl Builder {
     /// Checks the settings, and opens the endpoint.
     pub fn open(self) -> Result<Endpoint> {
         let settings = self.settings()?;
-        Ok(Endpoint::with_rails(Rails::open(&settings)?, settings))
+        Endpoint::with_rails(Rails::open(&settings)?, settings).with_status_page()
     }
 
     /// Sets a setting by name, from the text that its variable would hold: `set("budget", "8M")`.

@@ -4,8 +4,8 @@
 //! ends keep a [`Cache`] of them.
 
 use super::{
-    Control, Malformed, Notice, Piece, Remote, Sink, Source, VERSION, field::Field,
-    packets::FIRST_NOTICE,
+    Control, Direct, Malformed, Notice, OneSided, Piece, Remote, Sink, Source, VERSION,
+    field::Field, packets::FIRST_NOTICE,
 };
 
 /// The size of the shortest header: kind and version, flags, and the grant.
@@ -112,6 +112,10 @@ pub enum Packet {
     Control(Control),
     /// A packet about the link.
     Notice(Notice),
+    /// A one-sided operation, or the answer to one.
+    OneSided(OneSided),
+    /// A notice about a one-sided operation.
+    Direct(Direct),
 }
 
 /// What [`parse_header`] found.
@@ -265,6 +269,10 @@ fn parse_longer(
         Packet::Piece(piece)
     } else if let Some(control) = Control::parse(kind, frame, at)? {
         Packet::Control(control)
+    } else if let Some(packet) = OneSided::parse(kind, frame, at)? {
+        Packet::OneSided(packet)
+    } else if let Some(notice) = Direct::parse(kind, frame, at)? {
+        Packet::Direct(notice)
     } else {
         Packet::Notice(Notice::parse(kind, frame, at)?.ok_or(Malformed::Kind)?)
     };

@@ -2,6 +2,7 @@
 
 mod field;
 mod header;
+mod one_sided;
 mod packets;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ pub use header::{
     Cache, Header, Label, MAX_HEADER, Offer, Packet, SHORT_HEADER, Stamp, batch_item,
     begin_batch_item, parse_header, parse_stamp, restamp,
 };
+pub use one_sided::{Direct, Extent, OneSided};
 pub use packets::{Control, Notice, Piece};
 
 /// The version of the wire format, which addresses, handshakes and every header carry.

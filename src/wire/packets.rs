@@ -5,6 +5,7 @@ use super::{
     field::Field,
     header::{SHORT_HEADER, Stamp, write_front},
 };
+use crate::Refusal;
 
 /// Declares packets once, and derives their size, parser and emitter from that.
 macro_rules! packets {
@@ -52,6 +53,7 @@ macro_rules! packets {
         }
     };
 }
+pub(super) use packets;
 
 packets! {
     /// Packets that a payload follows, and that have no label of their own.
@@ -88,6 +90,12 @@ packets! {
         24 Bye,
         /// The endpoint waits for its sends and will then close, so it matches nothing more.
         25 Closing,
+        /// Reads a register, after giving it `value` if `write` is set.
+        26 Query { serial: u32, register: u32, write: bool, value: u64 },
+        /// What the register holds.
+        27 Answer { serial: u32, value: u64 },
+        /// The query is refused.
+        28 Declined { serial: u32, reason: Refusal },
     }
 }
 

@@ -41,6 +41,11 @@ pub struct Announced {
 }
 
 impl Announced {
+    /// Whether the receiver has asked for any part.
+    pub fn is_asked_for(&self) -> bool {
+        self.asks > 0
+    }
+
     /// Closes the buffer to the receiver.
     pub fn conceal<R: Rail>(&mut self, fabric: &mut Fabric<R>, connection: &mut Connection) {
         if let Some(channel) = connection.by_serial(std::mem::take(&mut self.via)) {
