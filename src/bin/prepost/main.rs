@@ -1,12 +1,16 @@
 //! The `prepost` command. Each subcommand is a module with an `Args` and a `run`.
 
 mod info;
+mod local;
 mod log;
 mod mpi;
 mod perf;
 mod plot;
+mod reg;
 mod run;
 mod settings;
+mod top;
+mod why;
 
 use std::process::ExitCode;
 
@@ -38,6 +42,12 @@ enum Command {
     Perf(perf::Args),
     /// Start several processes on this host, as one job.
     Run(run::Args),
+    /// Explain what stalled processes are waiting for.
+    Why(why::Args),
+    /// Watch the endpoints on this host: rates, credits, memory and stalls.
+    Top(top::Args),
+    /// Read and write the registers of running endpoints.
+    Reg(reg::Args),
     /// List the settings: what each accepts, and its value now.
     Settings(settings::Args),
 }
@@ -57,6 +67,9 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Mpi(args) => mpi::run(args),
         Command::Perf(args) => perf::run(args),
         Command::Run(args) => run::run(args),
+        Command::Why(args) => why::run(args),
+        Command::Top(args) => top::run(args),
+        Command::Reg(args) => reg::run(args),
         Command::Settings(args) => settings::run(args),
     }
 }

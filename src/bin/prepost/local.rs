@@ -1,0 +1,138 @@
+//! The endpoints on this host that the user may look at, found by process id.
+
+use std::{
+    collections::HashSet,
+    fmt, fs,
+    io::ErrorKind,
+    iter,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use prepost::internals::status::{Reading, read_pages};
+use serde::Serialize;
+
+/// An endpoint that has had no traffic, or no poll, for this long is stalled, not merely slow.
+pub const STALL: Duration = Duration::from_millis(500);
+
+/// The families of MPI, which lay out their tags differently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mpi {
+    Mpich,
+    OpenMpi,
+}
+
+/// A process with at least one endpoint.
+#[derive(Debug)]
+pub struct Process {
+    pub pid: u32,
+    /// The program's name, safe to print.
+    pub program: String,
+    pub rank: Option<u32>,
+    pub mpi: Option<Mpi>,
+    /// Whether a signal or a debugger has stopped it.
+    pub stopped: bool,
+    pub endpoints: Vec<Reading>,
+    pub read_at: Instant,
+}
+
+impl fmt::Display for Process {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.rank {
+            Some(rank) => write!(f, "rank {rank} (pid {})", self.pid),
+            None => write!(f, "pid {}", self.pid),
+        }
+    }
+}
+
+/// The process `pid`, if it has an endpoint of its own.
+pub fn process(pid: u32) -> Result<Option<Process>> {
+    let mut endpoints = match read_pages(pid) {
+        Ok(pages) if pages.is_empty() => return Ok(None),
+        Ok(pages) => pages,
+        Err(error) if error.kind() == ErrorKind::NotFound => bail!("there is no process {pid}"),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            bail!("process {pid} belongs to another user, or does not let itself be inspected")
+        }
+        Err(error) => return Err(error).context(format!("cannot inspect process {pid}")),
+    };
+    let (read_at, status) = (Instant::now(), read(pid, "status"));
+    // A forked child holds its parent's pages too. The last id is the one that the process sees.
+    let own_pid = field(&status, "NSpid").split('\t').next_back().and_then(|id| id.parse().ok());
+    endpoints.retain(|endpoint| endpoint.report.pid == own_pid.unwrap_or(pid));
+
+    let environment = read(pid, "environ");
+    let variable = |name| environment.split('\0').find_map(|pair| pair.strip_prefix(name));
+    let ranks = ["OMPI_COMM_WORLD_RANK=", "PMI_RANK=", "PMIX_RANK=", "SLURM_PROCID="];
+    let libraries = read(pid, "maps");
+    let mpi = libraries.contains("/libprepost_fi").then(|| {
+        if libraries.contains("/libopen-pal") {
+            Some(Mpi::OpenMpi)
+        } else {
+            libraries.contains("/libmpi").then_some(Mpi::Mpich)
+        }
+    });
+    Ok((!endpoints.is_empty()).then(|| Process {
+        pid,
+        program: field(&status, "Name").escape_debug().to_string(),
+        rank: ranks.into_iter().find_map(|name| variable(name)?.parse().ok()),
+        mpi: mpi.flatten(),
+        stopped: field(&status, "State").starts_with(['T', 't']),
+        endpoints,
+        read_at,
+    }))
+}
+
+/// Every process with an endpoint, in order of id.
+pub fn all() -> Result<Vec<Process>> {
+    let entries = fs::read_dir("/proc").context("cannot list the processes in /proc")?;
+    let pids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let mut processes: Vec<_> = pids.filter_map(|pid| process(pid).ok()?).collect();
+    processes.sort_by_key(|process| process.pid);
+    Ok(processes)
+}
+
+/// Those of `all` that `pids` name, or all of them if it is empty. A process without an endpoint,
+/// such as a launcher, stands for its descendants. An id that names none is an error.
+pub fn select<'a>(all: &'a [Process], pids: &[u32]) -> Result<Vec<&'a Process>> {
+    if let Some(&pid) = pids.iter().find(|&&pid| named(all, pid).is_empty()) {
+        process(pid)?;
+        bail!("neither process {pid} nor any of its descendants has a prepost endpoint open");
+    }
+    Ok(select_remaining(all, pids))
+}
+
+/// As [`select`], passing over the processes that have ended.
+pub fn select_remaining<'a>(all: &'a [Process], pids: &[u32]) -> Vec<&'a Process> {
+    let chosen: HashSet<_> = pids.iter().flat_map(|&pid| named(all, pid)).collect();
+    all.iter().filter(|process| pids.is_empty() || chosen.contains(&process.pid)).collect()
+}
+
+fn named(all: &[Process], pid: u32) -> Vec<u32> {
+    if all.binary_search_by_key(&pid, |process| process.pid).is_ok() {
+        return vec![pid];
+    }
+    let parent = |pid: &u32| field(&read(*pid, "status"), "PPid").parse().ok().filter(|&id| id > 0);
+    let descends = |&child: &u32| iter::successors(Some(child), parent).any(|id| id == pid);
+    all.iter().map(|process| process.pid).filter(descends).collect()
+}
+
+/// A file of the process in `/proc`: empty if the process has just gone.
+fn read(pid: u32, file: &str) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).into()
+}
+
+fn field<'a>(status: &'a str, name: &str) -> &'a str {
+    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    value.unwrap_or_default().trim()
+}
+
+/// A length of time, to the precision that a reader cares for.
+pub fn show_time(time: Duration) -> String {
+    match time.as_secs() {
+        0 => format!("{} ms", time.as_millis()),
+        1..60 => format!("{:.1} s", time.as_secs_f64()),
+        seconds => humantime::format_duration(Duration::from_secs(seconds)).to_string(),
+    }
+}
