@@ -49,9 +49,10 @@ impl Doorbell {
     pub fn sleep(&mut self, rings: bool) {
         self.naps = self.naps.checked_add(1).unwrap_or(1);
         self.memory.word(NAP).store(self.naps, Ordering::Relaxed);
-        fence(Ordering::SeqCst);
         if rings {
             heavy_fence();
+        } else {
+            fence(Ordering::SeqCst);
         }
     }
 
