@@ -18,13 +18,13 @@ use super::{
     layout::{self, End},
     link::{Link, Told},
     process::{Cookie, Process},
-    socket::{self, Socket, Watched},
+    socket::{self, Socket, Watched, errno},
 };
 use crate::{
     Address, Cause,
     error::Fault,
     memory::Mapping,
-    rail::{Event, Events},
+    rail::{Event, Events, poller::Owner},
     sync::Shared,
 };
 
@@ -50,10 +50,6 @@ impl Slot {
     pub(super) fn call(peer: Address) -> Self {
         Self::Call(Call { peer, socket: None, rebuffs: 0 })
     }
-}
-
-fn errno(error: &io::Error) -> Errno {
-    Errno::from_io_error(error).unwrap_or(Errno::PROTO)
 }
 
 fn unreachable(detail: &str) -> Fault {
@@ -87,11 +83,15 @@ impl Shm {
     }
 
     fn greet(&self, index: usize, peer: Address) -> Result<Watched, Errno> {
-        let socket = self.poller.watch(socket::connect(peer.identity())?, index)?;
+        let socket = self.watch_socket(socket::connect(peer.identity())?, index)?;
         // Before the key is given away: any user can listen under the name of an endpoint that ended.
         socket::same_user(&socket)?;
         self.send_greeting(&socket, index, peer, None)?;
         Ok(socket)
+    }
+
+    fn watch_socket(&self, socket: Socket, index: usize) -> Result<Watched, Errno> {
+        Watched::new(socket, &self.poller, Owner::Link(index as u32))
     }
 
     fn send_greeting(
@@ -197,7 +197,7 @@ impl Shm {
             return;
         }
         let index = self.slots.vacant_key();
-        let Ok(socket) = self.poller.watch(socket, index) else { return };
+        let Ok(socket) = self.watch_socket(socket, index) else { return };
         self.slots.insert(Slot::Stranger(Some(socket)));
         self.strangers.push_back((index, now + PATIENCE));
         self.hear_stranger(index);

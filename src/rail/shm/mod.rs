@@ -36,9 +36,12 @@ use self::{
     connect::Call,
     doorbell::Doorbell,
     link::{Link, Told},
-    socket::{LISTENER, Poller, Socket, Watched},
+    socket::{Socket, Watched},
 };
-use super::{Access, Events, Rail, Transfer};
+use super::{
+    Access, Events, Rail, Transfer,
+    poller::{Owner, Poller},
+};
 use crate::{
     Address, Error, Result, SingleCopy,
     address::Identity,
@@ -83,6 +86,7 @@ pub struct Shm {
     sleeping: bool,
     single_copy: bool,
     cookie: Box<u64>,
+    owner: u32,
     poller: Arc<Poller>,
     listener: Watched,
     doorbell_file: OwnedFd,
@@ -98,7 +102,7 @@ impl Shm {
 
     fn try_open(rail: RailId, address: Address, settings: &Settings) -> std::io::Result<Self> {
         sync::enrol();
-        let poller = Poller::new()?;
+        let poller = Arc::new(Poller::new()?);
         let (doorbell, doorbell_file) = Mapping::create("prepost-doorbell", doorbell::SIZE)?;
         Ok(Self {
             slots: Slab::new(),
@@ -114,11 +118,17 @@ impl Shm {
             sleeping: false,
             single_copy: settings.single_copy != SingleCopy::Off,
             cookie: Box::new(getrandom::u64().map_err(|e| std::io::Error::other(e.to_string()))?),
-            listener: poller.watch(socket::listen(address.identity())?, LISTENER)?,
+            listener: Watched::new(socket::listen(address.identity())?, &poller, Owner::Listener)?,
+            owner: std::process::id(),
             poller,
             doorbell_file,
             spare: Some(socket::unconnected()?),
         })
+    }
+
+    /// False in a forked child, which maps its parent's segments and must leave them alone.
+    fn is_ours(&self) -> bool {
+        std::process::id() == self.owner
     }
 
     fn id(&self, index: usize) -> LinkId {
@@ -163,7 +173,7 @@ impl Rail for Shm {
     }
 
     fn revoke(&mut self, link: LinkId) -> bool {
-        !self.poller.is_ours() || self.link(link).revoke()
+        !self.is_ours() || self.link(link).revoke()
     }
 
     fn close(&mut self, link: LinkId) {
@@ -183,7 +193,7 @@ impl Rail for Shm {
     }
 
     fn tick(&mut self, now: Duration, events: &mut Events) {
-        if self.poller.is_ours() {
+        if self.is_ours() {
             self.watch(now, events);
         }
     }
@@ -220,7 +230,7 @@ impl Rail for Shm {
 
     fn ring_close(&mut self, link: LinkId) {
         self.use_ring(link, |link| &mut link.reading, false);
-        if self.poller.is_ours() {
+        if self.is_ours() {
             self.link(link).discard_ring();
         }
     }

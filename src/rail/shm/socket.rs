@@ -1,83 +1,50 @@
-//! The Unix sockets over which links are made and sleepers woken, and the epoll set over them.
+//! The Unix sockets over which links are made and sleepers woken.
 //!
 //! A socket's closing is how the kernel reports a dead peer, so no forked child shares one.
 
 use std::{
-    io::{IoSlice, IoSliceMut},
+    io::{self, IoSlice, IoSliceMut},
     mem::MaybeUninit,
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     sync::Arc,
 };
 
 use rustix::{
-    event::{Timespec, epoll},
     io::{Errno, Result},
     net::{
         self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
         SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown, SocketAddrUnix,
         SocketFlags, SocketType,
     },
-    process::{Pid, geteuid, getpid},
+    process::{Pid, geteuid},
 };
-use smallvec::SmallVec;
 
-use crate::{address::Identity, rail::unforked::Unforked};
+use crate::{
+    address::Identity,
+    rail::{
+        poller::{Interest, Owner, Poller},
+        unforked::Unforked,
+    },
+};
 
 pub type Socket = Unforked<OwnedFd>;
 
 /// The most descriptors that one message carries.
 const FILES: usize = 2;
-/// The most events that one look at the epoll set gives.
-const BATCH: usize = 256;
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
-
-/// What the listener is watched as. A connection is watched as its index.
-pub const LISTENER: usize = usize::MAX;
-
-/// An epoll set, and the process that it belongs to.
-#[derive(Debug)]
-pub struct Poller {
-    epoll: Unforked<OwnedFd>,
-    owner: Pid,
-}
-
-impl Poller {
-    pub fn new() -> Result<Arc<Self>> {
-        let epoll = Unforked::new(|| epoll::create(epoll::CreateFlags::CLOEXEC))?;
-        Ok(Arc::new(Self { epoll, owner: getpid() }))
-    }
-
-    /// False in a forked child.
-    pub fn is_ours(&self) -> bool {
-        getpid() == self.owner
-    }
-
-    pub fn watch(self: &Arc<Self>, socket: Socket, token: usize) -> Result<Watched> {
-        let token = epoll::EventData::new_u64(token as u64);
-        epoll::add(&self.epoll, &socket, token, epoll::EventFlags::IN)?;
-        Ok(Watched { socket, poller: self.clone() })
-    }
-
-    /// What is readable now.
-    pub fn ready(&self) -> SmallVec<[usize; 8]> {
-        let mut space = [MaybeUninit::uninit(); BATCH];
-        let ready = epoll::wait(&self.epoll, &mut space, Some(&Timespec::default()));
-        let events = ready.map(|(events, _)| events).unwrap_or_default();
-        events.iter().map(|event| event.data.u64() as usize).collect()
-    }
-}
-
-impl AsFd for Poller {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.as_fd()
-    }
-}
 
 /// A socket in the epoll set.
 #[derive(Debug)]
 pub struct Watched {
     socket: Socket,
     poller: Arc<Poller>,
+}
+
+impl Watched {
+    pub fn new(socket: Socket, poller: &Arc<Poller>, owner: Owner) -> Result<Self> {
+        poller.add(&socket, owner, Interest::IN).map_err(|error| errno(&error))?;
+        Ok(Self { socket, poller: poller.clone() })
+    }
 }
 
 impl AsFd for Watched {
@@ -89,11 +56,14 @@ impl AsFd for Watched {
 impl Drop for Watched {
     /// Closing is not enough while a child that is about to `exec` has a copy.
     fn drop(&mut self) {
-        if self.poller.is_ours() {
-            let _ = epoll::delete(&self.poller.epoll, &self.socket);
-            let _ = net::shutdown(&self.socket, Shutdown::Both);
-        }
+        self.poller.remove(&self.socket);
+        let _ = net::shutdown(&self.socket, Shutdown::Both);
     }
+}
+
+/// The number by which a peer can be told of `error`.
+pub fn errno(error: &io::Error) -> Errno {
+    Errno::from_io_error(error).unwrap_or(Errno::PROTO)
 }
 
 /// Abstract names leave nothing behind in any directory.

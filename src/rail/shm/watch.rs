@@ -6,9 +6,9 @@ use super::{
     Shm, Slot,
     doorbell::BELLS,
     link::{Link, Told},
-    socket::{self, LISTENER},
+    socket,
 };
-use crate::rail::{Event, Events, Rail};
+use crate::rail::{Event, Events, Rail, poller::Owner};
 
 /// How many links one tick looks at unasked.
 const SWEEP: usize = 32;
@@ -35,15 +35,17 @@ impl Shm {
         for index in mem::take(&mut self.redial) {
             self.dial(index, events);
         }
-        let ready = self.poller.ready();
-        for &index in ready.iter().filter(|&&token| token != LISTENER) {
-            self.read_socket(index, events);
+        let mut called = false;
+        for owner in self.poller.ready() {
+            match owner {
+                Owner::Link(index) => self.read_socket(index as usize, events),
+                _ => called = true,
+            }
         }
         if self.spare.is_none() {
             self.spare = socket::unconnected().ok();
         }
-        // Last, so that no index in `ready` is given to a newcomer before it has been dealt with.
-        if ready.contains(&LISTENER) {
+        if called {
             self.accept(now);
         }
         self.dismiss_strangers(now);

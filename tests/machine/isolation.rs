@@ -1,0 +1,138 @@
+//! Containers: system calls that are forbidden, process ids that mean something else, no `/dev/shm`.
+
+use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter};
+
+use crate::*;
+
+/// Has seccomp take `action` whenever this process makes the system call `number`.
+fn forbid(number: c_long, action: u32) {
+    let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ | BPF_K, 1, number as u32),
+        step(BPF_RET | BPF_K, 0, action),
+        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    rustix::thread::set_no_new_privs(true).unwrap();
+    // SAFETY: the program is valid for the length of the call.
+    assert_eq!(
+        unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) },
+        0
+    );
+}
+
+const REFUSE: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
+const READ: c_long = libc::SYS_process_vm_readv;
+const WRITE: c_long = libc::SYS_process_vm_writev;
+
+/// Runs `lead` and `follow` in two processes, each started under its wrapper and then prepared.
+fn converse<A>(settings: &str, ends: [(&[&str], A); 2], role: fn(Line, (String, bool, A)))
+where
+    A: serde::Serialize + serde::de::DeserializeOwned,
+{
+    let mut leads = false;
+    let mut job = ends.map(|(wrapper, argument)| {
+        leads = !leads;
+        Process::spawn_under(wrapper, (settings.to_owned(), leads, argument), role)
+    });
+    let addresses: [String; 2] = job.each_mut().map(|process| process.line.hear());
+    job.iter_mut().rev().zip(addresses).for_each(|(process, other)| process.line.say(other));
+    job.into_iter().for_each(Process::join);
+}
+
+fn take_part(mut line: Line, settings: &str, leads: bool, between: impl FnOnce()) {
+    let mut endpoint = open(settings);
+    let peer = line.introduce(&mut endpoint);
+    let part = if leads { lead } else { follow };
+    part(&mut endpoint, peer);
+    between();
+    part(&mut endpoint, peer);
+}
+
+#[test]
+fn large_messages_arrive_whichever_end_may_not_read_or_write_the_other() {
+    let calls = [vec![], vec![READ], vec![WRITE], vec![READ, WRITE]];
+    for (index, ours) in calls.iter().enumerate() {
+        for theirs in &calls[index.max(1)..] {
+            converse(
+                SHM,
+                [(&[], ours.clone()), (&[], theirs.clone())],
+                |line, (rails, leads, calls)| {
+                    calls.into_iter().for_each(|call| forbid(call, REFUSE));
+                    take_part(line, &rails, leads, || {});
+                },
+            );
+        }
+    }
+}
+
+#[test]
+fn large_messages_arrive_when_the_ban_comes_after_the_probe() {
+    for mode in ["auto", "read", "write"] {
+        let settings = format!("{SHM} single_copy={mode}");
+        converse(&settings, [(&[], ()), (&[], ())], |line, (settings, leads, ())| {
+            take_part(line, &settings, leads, || {
+                [READ, WRITE].into_iter().for_each(|call| forbid(call, REFUSE));
+            });
+        });
+    }
+}
+
+#[test]
+fn with_single_copy_off_a_sandbox_that_kills_for_those_calls_never_sees_one() {
+    converse("rails=shm single_copy=off", [(&[], ()), (&[], ())], |line, (settings, leads, ())| {
+        [READ, WRITE].into_iter().for_each(|call| forbid(call, libc::SECCOMP_RET_KILL_PROCESS));
+        take_part(line, &settings, leads, || {});
+    });
+}
+
+/// Yama is not in every kernel. A process that cannot be dumped fails the same check of the right
+/// to trace it, for a peer that has no `CAP_SYS_PTRACE`.
+#[test]
+fn large_messages_arrive_between_processes_that_may_not_trace_each_other() {
+    converse(SHM, [(&[], ()), (&[], ())], |line, (settings, leads, ())| {
+        use rustix::{process::*, thread::*};
+        let mut sets = capabilities(None).unwrap();
+        sets.effective.remove(CapabilitySet::SYS_PTRACE);
+        set_capabilities(None, sets).unwrap();
+        set_dumpable_behavior(DumpableBehavior::NotDumpable).unwrap();
+        take_part(line, &settings, leads, || {});
+    });
+}
+
+#[test]
+fn messages_arrive_where_membarrier_is_forbidden() {
+    converse(SHM, [(&[], ()), (&[], ())], |line, (settings, leads, ())| {
+        forbid(libc::SYS_membarrier, REFUSE);
+        take_part(line, &settings, leads, || {});
+    });
+}
+
+/// In a namespace each process is number 1, and without randomisation both have their buffers at
+/// the same addresses. So a copy aimed by the peer's own idea of its id would succeed, wrongly.
+#[test]
+fn processes_in_different_pid_namespaces_never_copy_from_the_wrong_one() {
+    let inside: &[&str] =
+        &["unshare", "--map-current-user", "--pid", "--fork", "--kill-child", "setarch", "-R"];
+    for wrappers in [[inside, inside], [inside, &[]], [&[], inside]] {
+        let ends = wrappers.map(|wrapper| (wrapper, !wrapper.is_empty()));
+        converse(SHM, ends, |line, (settings, leads, inside)| {
+            assert_eq!(std::process::id() == 1, inside);
+            take_part(line, &settings, leads, || {});
+        });
+    }
+}
+
+#[test]
+fn a_tiny_or_absent_dev_shm_has_no_effect() {
+    for (options, place) in [("size=4k", "/dev/shm"), ("ro", "/dev")] {
+        let script = format!("mount -t tmpfs -o {options} none {place} && exec \"$0\"");
+        let wrapper: &[&str] =
+            &["unshare", "--map-current-user", "--keep-caps", "--mount", "sh", "-c", &script];
+        converse(SHM, [(wrapper, ()), (wrapper, ())], |line, (settings, leads, ())| {
+            assert!(std::fs::write("/dev/shm/probe", [0; 8192]).is_err());
+            take_part(line, &settings, leads, || {});
+        });
+    }
+}
