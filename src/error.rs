@@ -45,6 +45,9 @@ pub enum Error {
     /// Another region of the table is registered under the key.
     #[error("another region is registered under the key {}", .0.0)]
     KeyInUse(Key),
+    /// The endpoint behind a [`Handle`](crate::Handle) has closed.
+    #[error("the endpoint has closed")]
+    Stopped,
     /// A stated limit was passed. Trying again does not help.
     #[error("past the limit of {limit} {what}")]
     Limit {

@@ -90,6 +90,18 @@ impl Filter {
         Self { source: Some(peer), ..self }
     }
 
+    /// Of the messages that this accepts, only those like the one in `envelope`.
+    pub(crate) fn only(self, envelope: &Envelope) -> Self {
+        Self { untagged: self.untagged, ..Self::tag(envelope.tag).source(envelope.peer) }
+    }
+
+    /// Whether some message is accepted by both.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.untagged == other.untagged
+            && (self.tag ^ other.tag) & !(self.ignore | other.ignore) == 0
+            && self.source.zip(other.source).is_none_or(|(ours, theirs)| ours == theirs)
+    }
+
     #[inline(always)]
     pub(super) fn pattern(&self) -> Pattern {
         Pattern::new(self.source.map(|peer| peer.0), self.tag, self.ignore)

@@ -9,7 +9,7 @@ pub mod contact;
 pub mod fabric;
 mod loopback;
 pub mod network;
-mod poller;
+pub(crate) mod poller;
 mod shm;
 pub mod sim;
 mod socket;
