@@ -1,0 +1,92 @@
+//! One suite that every rail must pass. A rail joins by adding a line at the end of this file.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod completion;
+mod matching;
+mod memory;
+mod rig;
+mod side;
+mod transfers;
+
+use prepost::internals::rail::RailSet;
+use rig::Rig;
+use side::Side;
+
+/// Calls the macro `$then` with every scenario.
+macro_rules! with_scenarios {
+    ($then:ident $($given:tt)*) => {
+        $then!($($given)*;
+            transfers::every_way_to_send_meets_every_way_to_receive,
+            transfers::a_long_message_fills_a_short_buffer_and_no_more,
+            transfers::one_buffer_takes_message_after_message,
+            completion::the_settings_decide_the_protocol_and_the_counters_show_it,
+            matching::messages_match_in_the_order_sent_whatever_their_size,
+            matching::filters_select_by_tag_mask_and_source,
+            matching::a_claimed_message_is_kept_for_its_claim,
+            completion::a_send_completes_no_sooner_than_its_level,
+            completion::a_cancelled_request_takes_and_leaves_nothing,
+            completion::a_death_fails_open_requests_and_calls_the_handler_once
+        );
+    };
+}
+
+macro_rules! dispatch {
+    (; $($file:ident::$scenario:ident),*) => {
+        async fn play<R: RailSet>(scenario: &str, side: &Side<'_, R>) {
+            match scenario {
+                $(stringify!($scenario) => $file::$scenario(side).await,)*
+                _ => unreachable!(),
+            }
+        }
+    };
+}
+with_scenarios!(dispatch);
+
+macro_rules! tests {
+    ($attribute:meta, $settings:expr, $rig:expr; $($file:ident::$scenario:ident),*) => {
+        $(#[test]
+        #[$attribute]
+        fn $scenario() {
+            $rig.run($settings, stringify!($scenario));
+        })*
+    };
+}
+
+macro_rules! rail {
+    ($name:ident, $settings:expr) => {
+        rail!($name, $settings, Rig::Processes);
+    };
+    ($name:ident, $settings:expr, $rig:expr) => {
+        rail!(#[cfg(test)] $name, $settings, $rig);
+    };
+    (#[$attribute:meta] $name:ident, $settings:expr, $rig:expr) => {
+        mod $name {
+            use super::Rig;
+            with_scenarios!(tests $attribute, $settings, $rig);
+        }
+    };
+}
+
+rail!(to_self, "rails=shm", Rig::Loopback);
+rail!(to_self_cramped, "rails=shm window_limit=4 budget=0 headroom=24", Rig::Loopback);
+
+rail!(sim, "", Rig::Simulated(1));
+rail!(sim_smallest_window, "rings=0 window_limit=4 single_copy=off", Rig::Simulated(1));
+rail!(sim_three_rails, "headroom=24", Rig::Simulated(3));
+
+rail!(shm, "rails=shm");
+rail!(shm_receiver_reads, "rails=shm single_copy=read headroom=24");
+rail!(shm_sender_writes, "rails=shm single_copy=write eager_limit=64K");
+rail!(shm_packets, "rails=shm single_copy=off headroom=4096");
+rail!(shm_no_rings, "rails=shm rings=0 eager_limit=64K");
+rail!(shm_smallest_window, "rails=shm rings=0 window_limit=4 single_copy=off eager_limit=64K");
+rail!(shm_no_budget, "rails=shm budget=0 pool_limit=0");
+rail!(shm_always_rendezvous, "rails=shm eager_limit=0");
+rail!(shm_restless, "rails=shm idle=1ms");
+
+rail!(tcp, "rails=tcp:lo");
+rail!(tcp_packets, "rails=tcp:lo single_copy=off headroom=24");
+rail!(tcp_smallest_window, "rails=tcp:lo rings=0 window_limit=4 eager_limit=64K");
+rail!(tcp_no_budget, "rails=tcp:lo budget=0 pool_limit=0");
+rail!(tcp_restless, "rails=tcp:lo idle=1ms");

@@ -1,0 +1,150 @@
+//! A sender's speed never decides how much memory a receiver takes.
+
+use std::time::Duration;
+
+use prepost::{Endpoint, Error, Filter, PeerId};
+
+use crate::{common::*, *};
+
+on_each_rail!(
+    one_sender_stays_within_the_budget_of_a_busy_receiver,
+    many_senders_share_one_budget,
+    a_root_that_broadcasts_in_a_loop_is_held_back_by_its_slowest_peer,
+    the_last_message_can_be_taken_first_from_behind_a_full_budget,
+    loans_that_are_kept_count_against_the_budget_and_starve_nobody,
+    no_sender_starves_in_a_small_shared_pool,
+);
+
+const LIMITS: &str = "budget=1M pool_limit=512K";
+/// What [`LIMITS`] allow on the heap, with room for the floors and the pool's spare vbufs.
+const BOUND: usize = 2 * MIB + 512 * KIB;
+
+/// Polls without receiving until nothing has arrived for a while.
+fn stay_busy(endpoint: &mut Endpoint) {
+    poll_until(endpoint, |endpoint| endpoint.probe(Filter::any()).unwrap().is_some());
+    while endpoint.park(Some(Duration::from_millis(200))) {}
+}
+
+/// `senders` processes each send `count` messages, far more than the budget holds.
+fn flood(rails: &str, senders: usize, count: u64, len: usize) {
+    let mut endpoint = open(&format!("{rails} {LIMITS}"));
+    let role = |Side { mut endpoint, peer, .. }, (count, len)| {
+        (0..count).for_each(|n| send(&mut endpoint, (peer, n), n, len));
+        endpoint.close(PATIENCE).unwrap();
+    };
+    let senders: Vec<_> =
+        (0..senders).map(|_| spawn_peer(&mut endpoint, rails, (count, len), role).0).collect();
+    let (before, resident) = (heap(), Usage::now().resident);
+    let check = || assert!(heap() < before + BOUND, "{len}: grew by {}", heap() - before);
+    stay_busy(&mut endpoint);
+    check();
+    let (mut next, mut buffer) = (vec![0; senders.len()], vec![0; len]);
+    for _ in 0..count * senders.len() as u64 {
+        let envelope = endpoint.recv(Filter::any(), &mut buffer, PATIENCE).unwrap();
+        assert_eq!((envelope.tag.0, envelope.len), (next[envelope.peer.index()], len as u64));
+        assert_pattern(envelope.tag.0, &buffer);
+        next[envelope.peer.index()] += 1;
+        check();
+    }
+    // Shared memory is not on the heap. The margin is for code that is paged in.
+    assert!(Usage::now().resident < resident + BOUND + 6 * MIB);
+    senders.into_iter().for_each(|sender| finish(&mut endpoint, sender));
+}
+
+fn one_sender_stays_within_the_budget_of_a_busy_receiver(rails: String) {
+    // The first of these also takes every 16-bit counter past its wrap.
+    for (count, len) in [(150_000, 8), (20_000, KIB), (3_000, 7000), (50, 400 * KIB)] {
+        flood(&rails, 1, count, len);
+    }
+}
+
+fn many_senders_share_one_budget(rails: String) {
+    flood(&rails, 12, 2_000, KIB);
+}
+
+fn a_root_that_broadcasts_in_a_loop_is_held_back_by_its_slowest_peer(rails: String) {
+    const ROUNDS: u64 = 15_000;
+    let mut root = open(&format!("{rails} {LIMITS}"));
+    let leaves = [false, true, false].map(|slow| {
+        spawn_peer(&mut root, &format!("{rails} {LIMITS}"), slow, |mut side, slow| {
+            let before = heap();
+            if slow {
+                stay_busy(&mut side.endpoint);
+            }
+            for round in 0..ROUNDS {
+                assert!(heap() < before + BOUND);
+                expect(&mut side.endpoint, (side.peer, 0), round, KIB);
+            }
+        })
+    });
+    let before = heap();
+    for round in 0..ROUNDS {
+        let sends = leaves.each_ref().map(|&(_, leaf)| start(&mut root, (leaf, 0), round, KIB));
+        succeed(&mut root, sends);
+        assert!(heap() < before + BOUND);
+    }
+    leaves.into_iter().for_each(|(leaf, _)| finish(&mut root, leaf));
+}
+
+fn the_last_message_can_be_taken_first_from_behind_a_full_budget(rails: String) {
+    const COUNT: u64 = 100_000;
+    let mut endpoint = open(&format!("{rails} {LIMITS}"));
+    let (sender, peer) = spawn_peer(&mut endpoint, &rails, (), |mut side, ()| {
+        let to = |n| (side.peer, u64::from(n == COUNT));
+        let sends: Vec<_> = (0..=COUNT).map(|n| start(&mut side.endpoint, to(n), n, 512)).collect();
+        succeed(&mut side.endpoint, sends);
+    });
+    let before = Usage::now().resident;
+    expect(&mut endpoint, (peer, 1), COUNT, 512);
+    let grown = Usage::now().resident - before;
+    assert!(grown < BOUND + 2 * MIB + 128 * COUNT as usize, "grew by {grown}");
+    for batch in (0..COUNT).step_by(1000) {
+        let receives: Vec<_> = (0..1000).map(|_| post(&mut endpoint, (peer, 0), 512)).collect();
+        for (n, receive) in (batch..).zip(receives) {
+            assert_filled(endpoint.wait(receive, PATIENCE).unwrap(), n, 512);
+        }
+    }
+    finish(&mut endpoint, sender);
+}
+
+fn loans_that_are_kept_count_against_the_budget_and_starve_nobody(rails: String) {
+    const COUNT: u64 = 2_000;
+    let mut endpoint = open(&format!("{rails} {LIMITS} window_limit=4"));
+    let (sender, peer) = spawn_peer(&mut endpoint, &rails, (), |mut side, ()| {
+        (0..3 * COUNT).for_each(|n| send(&mut side.endpoint, (side.peer, 0), n, KIB));
+    });
+    let borrow = |_| {
+        let receive = endpoint.start_recv_lent((peer, 0)).unwrap();
+        endpoint.wait(receive, PATIENCE).unwrap()
+    };
+    let loans: Vec<_> = (0..COUNT).map(borrow).collect();
+    let before = heap();
+    stay_busy(&mut endpoint);
+    assert!(heap() < before + MIB / 2, "the budget was given out a second time");
+    (0..).zip(loans).for_each(|(n, loan)| assert_filled(loan, n, KIB));
+    (COUNT..3 * COUNT).for_each(|n| expect(&mut endpoint, (peer, 0), n, KIB));
+    finish(&mut endpoint, sender);
+}
+
+fn no_sender_starves_in_a_small_shared_pool(rails: String) {
+    let mut endpoint = open(&format!("{rails} budget=256K pool_limit=64K rings=2"));
+    let role = |Side { mut endpoint, peer, .. }, ()| {
+        for n in 0.. {
+            match endpoint.send((peer, n), &pattern(n, 700), PATIENCE) {
+                Err(Error::Peer(_)) => return,
+                outcome => outcome.unwrap(),
+            }
+        }
+    };
+    let senders: Vec<(Process, PeerId)> =
+        (0..16).map(|_| spawn_peer(&mut endpoint, &rails, (), role)).collect();
+    // No sender ever stops, so this ends only if each is served while all the others push.
+    let (mut next, mut buffer) = ([0; 16], [0; 700]);
+    while next.iter().any(|&received| received < 300) {
+        let envelope = endpoint.recv(Filter::any(), &mut buffer, PATIENCE).unwrap();
+        assert_pattern(next[envelope.peer.index()], &buffer);
+        next[envelope.peer.index()] += 1;
+    }
+    drop(endpoint);
+    senders.into_iter().for_each(|(sender, _)| sender.join());
+}

@@ -1,0 +1,96 @@
+//! Floods, deaths and limits, with real processes on shared memory and on TCP.
+
+#[path = "../common/mod.rs"]
+mod common;
+#[path = "../common/heap.rs"]
+mod heap;
+
+use bytes::BytesMut;
+use common::{PATIENCE, Process, assert_pattern, pattern};
+use heap::{HEAP, heap};
+use prepost::{Buffer, Completion, Endpoint, Filter, PeerId, Request, To};
+
+/// Makes a test for each rail from a `fn(String)` that takes the `rails` setting. Each runs in a
+/// process of its own.
+macro_rules! on_each_rail {
+    ($($(#[$attribute:meta])* $body:ident),* $(,)?) => {
+        mod shm {
+            $(#[test] $(#[$attribute])* fn $body() {
+                crate::common::isolated("rails=shm".to_owned(), super::$body);
+            })*
+        }
+        mod tcp {
+            $(#[test] $(#[$attribute])* fn $body() {
+                crate::common::isolated("rails=tcp:lo".to_owned(), super::$body);
+            })*
+        }
+    };
+}
+
+mod allocation;
+mod delivery;
+mod floods;
+mod kills;
+mod limits;
+mod liveness;
+mod peers;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+/// One length for each protocol.
+const LENGTHS: [usize; 5] = [0, 8, 1500, 7000, 600_001];
+
+/// Starts a send of `len` bytes of the pattern `seed`.
+fn start(endpoint: &mut Endpoint, to: impl Into<To>, seed: u64, len: usize) -> Request {
+    endpoint.start_send(to, pattern(seed, len).into()).unwrap()
+}
+
+fn post(endpoint: &mut Endpoint, filter: impl Into<Filter>, len: usize) -> Request {
+    endpoint.start_recv(filter, BytesMut::with_capacity(len)).unwrap()
+}
+
+#[track_caller]
+fn succeed(endpoint: &mut Endpoint, requests: impl IntoIterator<Item = Request>) {
+    for request in requests {
+        endpoint.wait(request, PATIENCE).unwrap().result.unwrap();
+    }
+}
+
+#[track_caller]
+fn send(endpoint: &mut Endpoint, to: impl Into<To>, seed: u64, len: usize) {
+    endpoint.send(to, &pattern(seed, len), PATIENCE).unwrap();
+}
+
+/// Receives a message, which must be `len` bytes of the pattern `seed`.
+#[track_caller]
+fn expect(endpoint: &mut Endpoint, filter: impl Into<Filter>, seed: u64, len: usize) {
+    let mut buffer = vec![0; len];
+    assert_eq!(endpoint.recv(filter, &mut buffer, PATIENCE).unwrap().len, len as u64);
+    assert_pattern(seed, &buffer);
+}
+
+/// A message each way, which connects the two. The peer calls this too.
+#[track_caller]
+fn greet(endpoint: &mut Endpoint, peer: PeerId) {
+    send(endpoint, To::untagged(peer), 0, 0);
+    expect(endpoint, Filter::untagged().source(peer), 0, 0);
+}
+
+#[track_caller]
+fn assert_filled(completion: Completion, seed: u64, len: usize) {
+    completion.result.unwrap();
+    let payload: &[u8] = match &completion.buffer {
+        Buffer::Filled(buffer) => buffer,
+        Buffer::Lent(buffer) => buffer,
+        other => panic!("a receive gave back {other:?}"),
+    };
+    assert_eq!(payload.len(), len);
+    assert_pattern(seed, payload);
+}
+
+/// Polls until the role of `process` has returned, which it must.
+#[track_caller]
+fn finish(endpoint: &mut Endpoint, process: Process) {
+    while !process.line.ready_or_progress(endpoint) {}
+    process.join();
+}
