@@ -95,11 +95,11 @@ def build(source: Path, mpi: str | None = None, libraries: Sequence[str] = ()) -
     return program
 
 
-def mpiexec(stack: Stack, ranks: int, program: str, args: list[str]) -> list[str]:
+def mpiexec(stack: Stack, ranks: int, program: str, args: list[str], bind: bool = True) -> list[str]:
     """The command that runs `program` (a C source is compiled first) on `stack`."""
     if program.endswith(".c"):
         program = str(build(Path(program), stack.mpi))
-    binding = "core" if ranks <= len(os.sched_getaffinity(0)) else "none"
+    binding = "core" if bind and ranks <= len(os.sched_getaffinity(0)) else "none"
     flags = ["--allow-run-as-root", "--oversubscribe", "--bind-to", binding]
     if stack.mpi == DEBIAN:
         launcher = "orterun"
@@ -107,6 +107,7 @@ def mpiexec(stack: Stack, ranks: int, program: str, args: list[str]) -> list[str
     else:
         launcher = str(prefix(stack.mpi) / "bin/mpiexec")
         if stack.mpi != "ompi":
-            flags = ["-iface", "lo", "-bind-to", binding]
+            # With any -bind-to, Hydra cannot spawn.
+            flags = ["-iface", "lo", *(["-bind-to", "core"] if binding == "core" else [])]
     settings = [f"{name}={value}" for name, value in stack.env.items()]
     return ["env", *settings, launcher, *flags, "-n", str(ranks), program, *args]
