@@ -73,6 +73,7 @@ pub mod internals {
 /// Makes `cargo test` run the code in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/async.md")]
 #[doc = include_str!("../docs/launching.md")]
 #[doc = include_str!("../docs/settings.md")]
 struct Manual;

@@ -10,7 +10,7 @@ mod signal;
 
 use std::{sync::Arc, thread, time::Duration};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures_channel::oneshot;
 
 pub use self::driver::Driver;
@@ -19,7 +19,8 @@ use self::{
     receives::Waiter,
 };
 use crate::{
-    Address, Buffer, Endpoint, Envelope, Error, Filter, Lent, PeerId, Request, Result, Stats, To,
+    Address, Buffer, Endpoint, Envelope, Error, Filter, Lent, PeerId, Place, Regions, Request,
+    Result, Stats, To,
 };
 
 /// A message that a [`Handle`] has received.
@@ -57,6 +58,7 @@ pub struct Handle(Arc<Inner>);
 struct Inner {
     mailbox: Arc<Mailbox>,
     address: Address,
+    regions: Regions,
 }
 
 impl Drop for Inner {
@@ -75,9 +77,9 @@ impl Handle {
 
     /// Gives `endpoint` to a driver that the caller runs, on a thread or in an event loop.
     pub fn with_driver(endpoint: Endpoint) -> Result<(Self, Driver)> {
-        let address = endpoint.address();
+        let (address, regions) = (endpoint.address(), endpoint.regions().clone());
         let driver = Driver::new(endpoint).map_err(|e| Error::system("create a driver", e))?;
-        Ok((Self(Arc::new(Inner { mailbox: driver.mailbox(), address })), driver))
+        Ok((Self(Arc::new(Inner { mailbox: driver.mailbox(), address, regions })), driver))
     }
 
     /// The endpoint's address.
@@ -113,6 +115,27 @@ impl Handle {
         let filter = filter.into();
         let begin = |ticket, reply| Command::Recv(Waiter { ticket, filter, reply });
         Ok(self.ask(begin, Command::DropRecv).await??.message)
+    }
+
+    /// Writes `bytes` into a peer's region, and returns once they are there. Dropping the future
+    /// does not stop the write.
+    pub async fn put(&self, to: impl Into<Place>, bytes: impl Into<Bytes>) -> Result<()> {
+        let (to, bytes) = (to.into(), bytes.into());
+        self.request(move |endpoint| endpoint.start_put(to, bytes)).await.map(drop)
+    }
+
+    /// Reads `len` bytes from a peer's region.
+    pub async fn get(&self, from: impl Into<Place>, len: usize) -> Result<BytesMut> {
+        let from = from.into();
+        match self.request(move |endpoint| endpoint.start_get(from, len, BytesMut::new())).await? {
+            Buffer::Filled(bytes) => Ok(bytes),
+            _ => unreachable!("a get gives back its buffer"),
+        }
+    }
+
+    /// The table of regions that the endpoint serves.
+    pub fn regions(&self) -> &Regions {
+        &self.0.regions
     }
 
     /// As [`Endpoint::close`], for every clone. Their open operations fail.

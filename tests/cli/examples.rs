@@ -16,3 +16,15 @@ fn the_halo_exchange_matches_a_serial_run() {
 fn the_ball_of_the_ping_pong_counts_every_trip() {
     assert!(limited(example("ping_pong")).succeeds().starts_with("the ball came back 10000 times"));
 }
+
+#[test]
+fn the_service_answers_every_job_and_holds_back_its_clients() {
+    let report = limited(example("service")).succeeds();
+    assert!(
+        report.starts_with("6000 jobs, 24000 KiB, all answered correctly\nat most "),
+        "{report}"
+    );
+    let waited: u64 =
+        report.split("at most ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
+    assert!(waited <= 1100, "{report}");
+}

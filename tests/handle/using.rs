@@ -1,6 +1,6 @@
 //! Sending, receiving and closing.
 
-use prepost::{Cause, Error, Filter};
+use prepost::{Cause, Error, Filter, Refusal, Rights};
 use tokio::{io::unix::AsyncFd, task::JoinSet, time::timeout};
 
 use crate::{common::*, *};
@@ -27,6 +27,25 @@ fn tasks_on_several_threads_share_one_endpoint() {
                 });
             }
             tasks.join_all().await;
+        });
+    }
+}
+
+#[test]
+fn puts_and_gets_reach_a_region_whose_owner_awaits_nothing() {
+    for rails in RAILS {
+        on_tokio(async {
+            let (a, b, peer) = pair(rails).await;
+            let region = b.regions().register(vec![0; 2 << 20], Rights::ReadWrite, None).unwrap();
+            for len in [0, 8, 5000, 1 << 20] {
+                let (place, bytes) = ((peer, region.key(), 3), pattern(len as u64, len));
+                a.put(place, bytes.clone()).await.unwrap();
+                let mut held = vec![0; len];
+                region.read(3, &mut held).unwrap();
+                assert!(held == bytes && a.get(place, len).await.unwrap() == bytes);
+            }
+            let outside = a.get((peer, region.key(), 2 << 20), 1).await;
+            assert!(matches!(outside, Err(Error::Refused { reason: Refusal::OutOfRange, .. })));
         });
     }
 }

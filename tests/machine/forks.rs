@@ -142,8 +142,7 @@ fn a_job_that_is_killed_leaves_nothing_behind() {
                 line.hear_polling(&mut endpoint)
             })
         });
-        let addresses: [String; 2] = job.each_mut().map(|process| process.line.hear());
-        job.iter_mut().rev().zip(addresses).for_each(|(process, other)| process.line.say(other));
+        introduce(&mut job);
         job.iter_mut().for_each(|process| process.line.hear());
         assert!(named_things().iter().any(|thing| thing.contains("prepost")));
         drop(job);

@@ -26,8 +26,12 @@ const REFUSE: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
 const READ: c_long = libc::SYS_process_vm_readv;
 const WRITE: c_long = libc::SYS_process_vm_writev;
 
-/// Runs `lead` and `follow` in two processes, each started under its wrapper and then prepared.
-fn converse<A>(settings: &str, ends: [(&[&str], A); 2], role: fn(Line, (String, bool, A)))
+/// Runs `role` in two processes, each under its wrapper. Returns how many single copies each made.
+fn converse<A>(
+    settings: &str,
+    ends: [(&[&str], A); 2],
+    role: fn(Line, (String, bool, A)),
+) -> [u64; 2]
 where
     A: serde::Serialize + serde::de::DeserializeOwned,
 {
@@ -36,18 +40,38 @@ where
         leads = !leads;
         Process::spawn_under(wrapper, (settings.to_owned(), leads, argument), role)
     });
-    let addresses: [String; 2] = job.each_mut().map(|process| process.line.hear());
-    job.iter_mut().rev().zip(addresses).for_each(|(process, other)| process.line.say(other));
+    introduce(&mut job);
+    let copies = job.each_mut().map(|process| process.line.hear());
     job.into_iter().for_each(Process::join);
+    copies
 }
 
+/// Talks before and after `between`, and reports the single copies made after it.
 fn take_part(mut line: Line, settings: &str, leads: bool, between: impl FnOnce()) {
     let mut endpoint = open(settings);
     let peer = line.introduce(&mut endpoint);
-    let part = if leads { lead } else { follow };
-    part(&mut endpoint, peer);
+    let mut talk = || {
+        (if leads { lead } else { follow })(&mut endpoint, peer);
+        let protocols = endpoint.stats().protocols;
+        protocols.rendezvous_read + protocols.rendezvous_write
+    };
+    let before = talk();
     between();
-    part(&mut endpoint, peer);
+    line.say(talk() - before);
+}
+
+#[test]
+fn large_messages_take_a_single_copy_where_nothing_forbids_it() {
+    let copies = converse(
+        "rails=shm single_copy=read",
+        [(&[], ()), (&[], ())],
+        |line, (settings, leads, ())| {
+            // Yama, where it is on, would allow only a parent. Without Yama this fails, harmlessly.
+            let _ = rustix::process::set_ptracer(rustix::process::PTracer::Any);
+            take_part(line, &settings, leads, || {});
+        },
+    );
+    assert!(copies.iter().all(|&copies| copies > 0));
 }
 
 #[test]
@@ -55,7 +79,7 @@ fn large_messages_arrive_whichever_end_may_not_read_or_write_the_other() {
     let calls = [vec![], vec![READ], vec![WRITE], vec![READ, WRITE]];
     for (index, ours) in calls.iter().enumerate() {
         for theirs in &calls[index.max(1)..] {
-            converse(
+            let copies = converse(
                 SHM,
                 [(&[], ours.clone()), (&[], theirs.clone())],
                 |line, (rails, leads, calls)| {
@@ -63,6 +87,9 @@ fn large_messages_arrive_whichever_end_may_not_read_or_write_the_other() {
                     take_part(line, &rails, leads, || {});
                 },
             );
+            if ours.len() == 2 {
+                assert_eq!(copies, [0, 0]);
+            }
         }
     }
 }
@@ -71,11 +98,12 @@ fn large_messages_arrive_whichever_end_may_not_read_or_write_the_other() {
 fn large_messages_arrive_when_the_ban_comes_after_the_probe() {
     for mode in ["auto", "read", "write"] {
         let settings = format!("{SHM} single_copy={mode}");
-        converse(&settings, [(&[], ()), (&[], ())], |line, (settings, leads, ())| {
+        let copies = converse(&settings, [(&[], ()), (&[], ())], |line, (settings, leads, ())| {
             take_part(line, &settings, leads, || {
                 [READ, WRITE].into_iter().for_each(|call| forbid(call, REFUSE));
             });
         });
+        assert_eq!(copies, [0, 0]);
     }
 }
 
@@ -91,7 +119,7 @@ fn with_single_copy_off_a_sandbox_that_kills_for_those_calls_never_sees_one() {
 /// to trace it, for a peer that has no `CAP_SYS_PTRACE`.
 #[test]
 fn large_messages_arrive_between_processes_that_may_not_trace_each_other() {
-    converse(SHM, [(&[], ()), (&[], ())], |line, (settings, leads, ())| {
+    let copies = converse(SHM, [(&[], ()), (&[], ())], |line, (settings, leads, ())| {
         use rustix::{process::*, thread::*};
         let mut sets = capabilities(None).unwrap();
         sets.effective.remove(CapabilitySet::SYS_PTRACE);
@@ -99,6 +127,7 @@ fn large_messages_arrive_between_processes_that_may_not_trace_each_other() {
         set_dumpable_behavior(DumpableBehavior::NotDumpable).unwrap();
         take_part(line, &settings, leads, || {});
     });
+    assert_eq!(copies, [0, 0]);
 }
 
 #[test]
@@ -117,10 +146,14 @@ fn processes_in_different_pid_namespaces_never_copy_from_the_wrong_one() {
         &["unshare", "--map-current-user", "--pid", "--fork", "--kill-child", "setarch", "-R"];
     for wrappers in [[inside, inside], [inside, &[]], [&[], inside]] {
         let ends = wrappers.map(|wrapper| (wrapper, !wrapper.is_empty()));
-        converse(SHM, ends, |line, (settings, leads, inside)| {
+        let copies = converse(SHM, ends, |line, (settings, leads, inside)| {
             assert_eq!(std::process::id() == 1, inside);
             take_part(line, &settings, leads, || {});
         });
+        for (wrapper, copies) in wrappers.into_iter().zip(copies) {
+            // Only a process outside can see the other.
+            assert!(wrapper.is_empty() || copies == 0);
+        }
     }
 }
 
