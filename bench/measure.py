@@ -27,6 +27,7 @@ LEVEL = 1.1
 TRIES_FOR_EACH_SAMPLE = 5
 
 THROUGHPUTS = ["rate", "bandwidth", "cold", "duplex", "mixed"]
+SWEPT = ["latency", "rate"]
 PATTERNS = ["halo", "alltoall", "allreduce"]
 TESTS = ["latency", "match", "flood", "touch", *THROUGHPUTS, *PATTERNS]
 
@@ -95,7 +96,11 @@ class Launch:
     values: list[float]
 
     def is_at(self, line_ns: float) -> bool:
-        return all(1 / PROBE_TOLERANCE < ns / line_ns < PROBE_TOLERANCE for ns in self.probes)
+        return all(same_distance(probe, line_ns) for probe in self.probes)
+
+
+def same_distance(one_ns: float, other_ns: float) -> bool:
+    return 1 / PROBE_TOLERANCE < one_ns / other_ns < PROBE_TOLERANCE
 
 
 def is_ours(stack: str) -> bool:
@@ -133,8 +138,9 @@ def launch(stack: str, batch: list[Figure], round_ms: float) -> list[float]:
     command = mpiexec(STACKS[stack], batch[0].ranks, batch[0].program, arguments)
     # Open MPI decides this from the host's cores, not from the two that we leave it.
     crowded = ["env", "OMPI_MCA_mpi_yield_when_idle=1"] * (batch[0].ranks > 2)
-    words = output(crowded + command).split()
-    return [float(words[words.index(figure.argument) + 1]) for figure in batch]
+    return [
+        float(v) for v in re.findall(r"^[a-z]+_\d+ (\S+) ", output(crowded + command), re.MULTILINE)
+    ]
 
 
 def measure_batch(
@@ -146,11 +152,14 @@ def measure_batch(
     def at(line_ns: float) -> dict[str, list[Launch]]:
         return {stack: [run for run in made[stack] if run.is_at(line_ns)] for stack in stacks}
 
+    # Short rounds are over before a new connection has reached its steady state.
+    warm_up = [Figure(batch[0].test, 8)] * 3 * (round_ms < 10 and batch[0].test in SWEPT)
     wanted = stacks
     after = cache_line_ns()
     for _ in range(TRIES_FOR_EACH_SAMPLE * samples):
         for stack in wanted:
-            before, values, after = after, launch(stack, batch, round_ms), cache_line_ns()
+            values = launch(stack, warm_up + batch, round_ms)[len(warm_up) :]
+            before, after = after, cache_line_ns()
             made[stack].append(Launch((before, after), values))
         line_ns = max(
             (run.probes[0] for runs in made.values() for run in runs),

@@ -73,18 +73,19 @@ impl Report {
 fn panel(mut figures: Vec<&Figure>) -> Panel {
     figures.sort_by_key(|figure| figure.size);
     let last = figures[figures.len() - 1];
-    let points = figures.iter().map(|figure| (figure.size as f64, figure.value)).collect();
+    let (y, divisor) = match last.unit {
+        "ns" => (("microseconds", Scale::Log), 1000.0),
+        "Mmsg/s" => (("million messages a second", Scale::Log), 1.0),
+        unit => ((unit, Scale::Linear), 1.0),
+    };
+    let points = figures.iter().map(|f| (f.size as f64, f.value / divisor)).collect();
     Panel {
         title: format!("{} on {}", last.test, last.traffic.rails.join(", ")),
         x: match last.test {
             Test::Match => ("posted receives", Scale::Log),
             _ => ("message size (bytes)", Scale::Doubling),
         },
-        y: match last.unit {
-            "ns" => ("nanoseconds", Scale::Log),
-            "Mmsg/s" => ("million messages a second", Scale::Log),
-            unit => (unit, Scale::Linear),
-        },
+        y,
         lines: vec![Line { name: last.test.to_string(), points, reference: false }],
     }
 }
@@ -113,9 +114,8 @@ fn line(figures: &[Figure]) -> String {
         _ => show_size(figures[0].size as u64),
     };
     let cells: String = figures.iter().map(cell).collect();
-    format!(
-        "{size:>9}{cells}  {:8}  {}",
-        names(|t| &t.rails),
-        names(|t| &t.protocols).replace('_', " ")
-    )
+    let protocols = names(|traffic| &traffic.protocols)
+        .replace("rendezvous, rendezvous_", "rendezvous by ")
+        .replace(", rendezvous_", " and ");
+    format!("{size:>9}{cells}  {:8}  {protocols}", names(|traffic| &traffic.rails))
 }
