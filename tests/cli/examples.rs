@@ -28,3 +28,11 @@ fn the_service_answers_every_job_and_holds_back_its_clients() {
         report.split("at most ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
     assert!(waited <= 1100, "{report}");
 }
+
+#[test]
+fn every_worker_puts_its_note_in_a_slot_of_its_own() {
+    let board = limited(example("put_get")).succeeds();
+    let mut notes: Vec<_> = board.lines().collect();
+    notes.sort();
+    assert_eq!(notes, ["rank 1 was here", "rank 2 was here", "rank 3 was here"]);
+}

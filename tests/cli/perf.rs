@@ -38,6 +38,10 @@ fn every_test_reports_a_figure_for_each_size_in_its_unit() {
         ("touch", "ns", [1, 3000, 200_000]),
         ("duplex", "GB/s", [8, 3000, 200_000]),
         ("mixed", "GB/s", [8, 3000, 200_000]),
+        ("put-latency", "ns", [1, 1024, 200_000]),
+        ("get-latency", "ns", [0, 1024, 200_000]),
+        ("put-bandwidth", "GB/s", [1, 1025, 200_000]),
+        ("get-bandwidth", "GB/s", [1, 1025, 200_000]),
     ];
     for (test, unit, sizes @ [a, b, c]) in tests {
         let figures = figures(&mut perf(&format!("{test} --size {a},{b},{c}")));
@@ -48,6 +52,13 @@ fn every_test_reports_a_figure_for_each_size_in_its_unit() {
             assert!(figure["value"].as_f64().unwrap() > 0.0, "{figure}");
         }
     }
+}
+
+#[test]
+fn a_put_says_whether_it_went_in_packets() {
+    let figures = figures(&mut perf("put-bandwidth --size 8,1M"));
+    assert_eq!(figures[0]["protocols"], json!(["packets"]));
+    assert_eq!(figures[1]["protocols"], json!(["single_copy"]));
 }
 
 #[test]
@@ -94,7 +105,7 @@ fn one_side_listens_and_the_other_connects() {
 
 #[test]
 fn the_death_of_the_other_side_is_an_error_and_not_a_hang() {
-    for test in ["latency", "bandwidth"] {
+    for test in ["latency", "bandwidth", "put-latency"] {
         let (mut listener, address) = listen();
         let sizes = ["8"; 2000].join(",");
         let mut command = prepost(&format!("perf {test} --size {sizes} --connect {address}"));

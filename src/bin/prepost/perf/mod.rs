@@ -4,6 +4,7 @@
 //! which the leader starts unless it was given the address of one.
 
 mod cores;
+mod one_sided;
 mod pair;
 mod pattern;
 mod report;

@@ -116,6 +116,7 @@ fn line(figures: &[Figure]) -> String {
     let cells: String = figures.iter().map(cell).collect();
     let protocols = names(|traffic| &traffic.protocols)
         .replace("rendezvous, rendezvous_", "rendezvous by ")
-        .replace(", rendezvous_", " and ");
+        .replace(", rendezvous_", " and ")
+        .replace('_', " ");
     format!("{size:>9}{cells}  {:8}  {protocols}", names(|traffic| &traffic.rails))
 }

@@ -8,6 +8,7 @@ use prepost::internals::show_size;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    one_sided,
     pair::{LARGEST, Pair},
     tagged,
 };
@@ -33,6 +34,14 @@ pub enum Test {
     Duplex,
     /// Bandwidth for a mix of sizes, from the given one down to 1/65536 of it
     Mixed,
+    /// Half of a round trip of puts, each side watching its own memory
+    PutLatency,
+    /// One blocking get
+    GetLatency,
+    /// Bytes a second, with 64 puts in flight
+    PutBandwidth,
+    /// Bytes a second, with 64 gets in flight
+    GetBandwidth,
 }
 
 const USUAL_SIZES: [usize; 10] =
@@ -41,10 +50,11 @@ const USUAL_SIZES: [usize; 10] =
 impl Test {
     pub fn unit(self) -> &'static str {
         match self {
-            Self::Latency | Self::Match | Self::Touch => "ns",
+            Self::Latency | Self::Match | Self::Touch | Self::PutLatency | Self::GetLatency => "ns",
             Self::Rate => "Mmsg/s",
             Self::Flood => "MiB",
             Self::Bandwidth | Self::Cold | Self::Duplex | Self::Mixed => "GB/s",
+            Self::PutBandwidth | Self::GetBandwidth => "GB/s",
         }
     }
 
@@ -62,7 +72,7 @@ impl Test {
             Self::Flood => (4, 64 << 10),
             Self::Cold => (1 << 10, LARGEST),
             Self::Mixed => (0, LARGEST / 8),
-            Self::Touch => (1, LARGEST),
+            Self::Touch | Self::PutLatency => (1, LARGEST),
             _ => (0, LARGEST),
         };
         let (from, to) = (show_size(least as u64), show_size(most as u64));
@@ -87,6 +97,10 @@ impl Test {
             Self::Cold => tagged::cold(pair, size)? * gigabytes,
             Self::Duplex => tagged::duplex(pair, size)? * gigabytes,
             Self::Mixed => tagged::mixed(pair, size)? / 1e9,
+            Self::PutLatency => one_sided::put_latency(pair, size)? * 1e9,
+            Self::GetLatency => one_sided::get_latency(pair, size)? * 1e9,
+            Self::PutBandwidth => one_sided::put_rate(pair, size)? * gigabytes,
+            Self::GetBandwidth => one_sided::get_rate(pair, size)? * gigabytes,
         })
     }
 }

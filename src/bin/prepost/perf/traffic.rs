@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::test::Test;
 
+const SINGLE_COPY: &str = "single_copy";
+
 type Counts = BTreeMap<String, u64>;
 
 /// The part of the counters that names things, read from their JSON form.
@@ -15,6 +17,7 @@ type Counts = BTreeMap<String, u64>;
 pub struct Counters {
     rails: BTreeMap<String, RailCounters>,
     protocols: Counts,
+    one_sided: Counts,
 }
 
 #[derive(Deserialize)]
@@ -39,10 +42,11 @@ impl Counters {
             let grown = now.iter().filter(|&(name, count)| count > then.get(name).unwrap_or(&0));
             grown.map(|(name, _)| name.clone()).collect()
         };
-        Traffic {
-            rails: grown(&bytes(self), &bytes(earlier)),
-            protocols: grown(&self.protocols, &earlier.protocols),
+        let mut protocols: Vec<_> = grown(&self.protocols, &earlier.protocols);
+        if self.one_sided.get(SINGLE_COPY) > earlier.one_sided.get(SINGLE_COPY) {
+            protocols.push(SINGLE_COPY.into());
         }
+        Traffic { rails: grown(&bytes(self), &bytes(earlier)), protocols }
     }
 }
 
@@ -59,6 +63,11 @@ impl Traffic {
         // Barriers and acknowledgements are eager whatever the size under test.
         if self.protocols.len() > 1 && !matches!(test, Test::Mixed | Test::Flood) {
             self.protocols.retain(|name| name != "eager");
+        }
+        let one_sided =
+            [Test::PutLatency, Test::GetLatency, Test::PutBandwidth, Test::GetBandwidth];
+        if one_sided.contains(&test) && self.protocols != [SINGLE_COPY] {
+            self.protocols = vec!["packets".into()];
         }
         self
     }
