@@ -16,17 +16,16 @@ fn forbid(number: c_long, action: u32) {
     let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
     rustix::thread::set_no_new_privs(true).unwrap();
     // SAFETY: the program is valid for the length of the call.
-    assert_eq!(
-        unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) },
-        0
-    );
+    let failed = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) };
+    assert_eq!(failed, 0);
 }
 
 const REFUSE: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
 const READ: c_long = libc::SYS_process_vm_readv;
 const WRITE: c_long = libc::SYS_process_vm_writev;
 
-/// Runs `role` in two processes, each under its wrapper. Returns how many single copies each made.
+/// Runs `role` in two processes, each under its wrapper. Returns how many parts of
+/// each one's messages moved by a single copy.
 fn converse<A>(
     settings: &str,
     ends: [(&[&str], A); 2],
@@ -46,7 +45,7 @@ where
     copies
 }
 
-/// Talks before and after `between`, and reports the single copies made after it.
+/// Talks before and after `between`, and reports the single copies after it.
 fn take_part(mut line: Line, settings: &str, leads: bool, between: impl FnOnce()) {
     let mut endpoint = open(settings);
     let peer = line.introduce(&mut endpoint);
@@ -150,10 +149,8 @@ fn processes_in_different_pid_namespaces_never_copy_from_the_wrong_one() {
             assert_eq!(std::process::id() == 1, inside);
             take_part(line, &settings, leads, || {});
         });
-        for (wrapper, copies) in wrappers.into_iter().zip(copies) {
-            // Only a process outside can see the other.
-            assert!(wrapper.is_empty() || copies == 0);
-        }
+        // A process outside can see the other, and may copy both ways.
+        assert!(wrappers != [inside; 2] || copies == [0, 0]);
     }
 }
 
