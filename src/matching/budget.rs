@@ -47,6 +47,15 @@ struct Account {
     hungry: bool,
 }
 
+impl Account {
+    /// The peer has room for now. If that came from the overdraft, it need not wait again.
+    fn note_relief(&mut self) {
+        if self.overdraft == 0 {
+            self.stuck = Duration::ZERO;
+        }
+    }
+}
+
 /// Every peer's account.
 #[derive(Debug, Default)]
 pub struct Budget {
@@ -251,7 +260,7 @@ impl Budget {
     pub fn served(&mut self, peer: PeerId, has_parked: bool) {
         let account = &mut self.accounts[peer.index()];
         if !has_parked && account.open >= account.low {
-            account.stuck = Duration::ZERO;
+            account.note_relief();
         } else if !std::mem::replace(&mut account.hungry, true) {
             self.hungry.push(peer);
         }
@@ -270,17 +279,22 @@ impl Budget {
     /// Raises the limit at `rate` bytes a second for peers that are out of budget while none of
     /// their messages is matched. `has_parked` says whether a peer has payloads waiting.
     pub fn overdraw(&mut self, rate: u64, elapsed: Duration, has_parked: impl Fn(PeerId) -> bool) {
+        let is_out =
+            |peer, account: &Account| account.open < charge(limits::TRY_SEND) || has_parked(peer);
         let mut stuck = 0;
         for &peer in &self.hungry {
             let account = &mut self.accounts[peer.index()];
-            let out = account.open < charge(limits::TRY_SEND) || has_parked(peer);
-            account.stuck = if out { account.stuck + elapsed } else { Duration::ZERO };
-            stuck += u64::from(account.stuck >= PATIENCE);
+            if is_out(peer, account) {
+                account.stuck += elapsed;
+                stuck += u64::from(account.stuck >= PATIENCE);
+            } else {
+                account.note_relief();
+            }
         }
         let each = ((rate as f64 * elapsed.as_secs_f64()) as u64).div_ceil(stuck.max(1));
-        for peer in &self.hungry {
+        for &peer in &self.hungry {
             let account = &mut self.accounts[peer.index()];
-            if account.stuck >= PATIENCE {
+            if account.stuck >= PATIENCE && is_out(peer, account) {
                 account.overdraft += each;
                 self.overdrawn += each;
             }

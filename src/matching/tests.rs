@@ -70,3 +70,20 @@ fn a_receive_finds_the_oldest_message_that_it_accepts() {
         }
     }
 }
+
+#[test]
+fn an_overdraft_keeps_its_pace_when_the_sender_is_slow_to_use_each_grant() {
+    let (peer, cost, rate) = (crate::PeerId(0), charge(200), 4 << 20);
+    let mut budget = Budget::new(1 << 20);
+    budget.open(peer);
+    // One second, in which the sender runs between every other pair of ticks.
+    for tick in 0..500 {
+        while tick % 2 == 0 && budget.spend(peer, cost) {
+            budget.hold(peer, cost);
+        }
+        budget.overdraw(rate, std::time::Duration::from_millis(2), |_| false);
+        budget.top_up(peer, false);
+        budget.served(peer, false);
+    }
+    assert!((rate / 4..=rate).contains(&budget.overdrawn()), "{}", budget.overdrawn());
+}
