@@ -75,5 +75,6 @@ pub mod internals {
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/async.md")]
 #[doc = include_str!("../docs/launching.md")]
+#[doc = include_str!("../docs/porting.md")]
 #[doc = include_str!("../docs/settings.md")]
 struct Manual;
