@@ -3,7 +3,10 @@
 use std::ptr::NonNull;
 
 use super::{Network, world::EndId};
-use crate::vbuf::{Arena, Class, Pool, Vbuf};
+use crate::{
+    credit::FLOOR,
+    vbuf::{Arena, Class, Pool, Vbuf},
+};
 
 pub struct LinkArena {
     network: Network,
@@ -31,6 +34,11 @@ impl Arena for LinkArena {
         if self.free.is_empty() {
             let exhausted = world.mishaps.exhausted;
             if world.happens(exhausted) {
+                if self.blocks.len() < usize::from(FLOOR) {
+                    let (a, b) =
+                        (world.ends[self.end].host, world.ends[world.ends[self.end].far].host);
+                    world.ran_out.extend([(a, b), (b, a)]);
+                }
                 return None;
             }
             self.blocks.push((Pool::new(0).take(Class::EAGER)?, false));

@@ -22,7 +22,7 @@ impl World {
             return self.hosts[host.0].unreachable.push(identity);
         };
         let (mut linked, mut lingering) = (false, false);
-        for rail in 0..self.fabrics.len() {
+        for rail in 0..if host == peer { 1 } else { self.fabrics.len() } {
             if self.route(host, peer, rail).is_some() {
                 linked = true;
             } else if !self.hosts[peer.0].alive || self.severed.contains(&(host, peer, rail)) {
@@ -47,11 +47,14 @@ impl World {
     }
 
     fn link_up(&mut self, a: Host, b: Host, rail: usize) {
-        let end = self.ends.len();
-        self.ends.extend([End::new(a, rail), End::new(b, rail)]);
-        self.routes.extend([((a, b, rail), end), ((b, a, rail), end ^ 1)]);
-        self.send(end, Parcel::Opened);
-        self.send(end ^ 1, Parcel::Opened);
+        let (near, far) = (self.ends.len(), self.ends.len() + usize::from(a != b));
+        for (host, peer, end, other) in [(a, b, near, far), (b, a, far, near)] {
+            if end == self.ends.len() {
+                self.ends.push(End::new(host, rail, other));
+                self.routes.insert((host, peer, rail), end);
+            }
+        }
+        (near..=far).for_each(|end| self.send(end, Parcel::Opened));
     }
 
     /// Tells the host that the link is dead, once. Nothing arrives after that.
@@ -72,8 +75,8 @@ impl World {
 
     pub fn close(&mut self, end: EndId) {
         self.hang_up(end);
-        let End { host, rail, link, .. } = self.ends[end];
-        let closed = End { closed: true, cut: true, revoked: true, ..End::new(host, rail) };
+        let End { host, rail, far, link, .. } = self.ends[end];
+        let closed = End { closed: true, cut: true, revoked: true, ..End::new(host, rail, far) };
         self.ends[end] = closed;
         if let Some(link) = link {
             self.hosts[host.0].links.remove(link.index as usize);

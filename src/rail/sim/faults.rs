@@ -30,7 +30,7 @@ impl Network {
         let world = &mut *self.world();
         world.severed.extend([(a, b, rail), (b, a, rail)]);
         let Some(&end) = world.routes.get(&(a, b, rail)) else { return };
-        for id in [end, end ^ 1] {
+        for id in [end, world.ends[end].far] {
             let end = &mut world.ends[id];
             end.cut = true;
             let opening = matches!(end.inbound.front(), Some(Parcel::Opened));
@@ -60,7 +60,7 @@ impl Network {
             return false;
         };
         let frame = frame[..frame.len().min(FRAME)].to_vec();
-        let parcel = match &world.ends[end ^ 1].ring {
+        let parcel = match &world.ends[world.ends[end].far].ring {
             Some(ring) if by_ring => Parcel::RingFrame(ring.number, frame),
             _ => Parcel::Frame(frame),
         };
@@ -74,6 +74,11 @@ impl Network {
         self.world().hosts[host.0].garbles = chance;
     }
 
+    /// Whether a link between the two hosts could not get its first vbufs.
+    pub fn ran_out(&self, a: Host, b: Host) -> bool {
+        self.world().ran_out.contains(&(a, b))
+    }
+
     /// Whether a frame between the two hosts has been forged or garbled.
     pub fn is_tainted(&self, a: Host, b: Host) -> bool {
         self.world().tainted.contains(&(a, b))
@@ -82,7 +87,7 @@ impl Network {
 
 impl World {
     fn taint(&mut self, end: EndId) {
-        let (a, b) = (self.ends[end].host, self.ends[end ^ 1].host);
+        let (a, b) = (self.ends[end].host, self.ends[self.ends[end].far].host);
         self.tainted.extend([(a, b), (b, a)]);
     }
 

@@ -40,6 +40,8 @@ pub fn ring_room(len: usize) -> usize {
 pub struct End {
     pub host: Host,
     pub rail: usize,
+    /// The other end. A host reaches itself over a link that has only one.
+    pub far: EndId,
     /// The host's name for it, from when the host is told until it is closed.
     pub link: Option<LinkId>,
     /// The host has been told that it may send.
@@ -50,6 +52,8 @@ pub struct End {
     pub broken: bool,
     /// The peer's transfers fail.
     pub revoked: bool,
+    /// The host has been told so, and that no write is still running.
+    pub fenced: bool,
     pub closed: bool,
     pub unflushed: Vec<Parcel>,
     pub inbound: VecDeque<Parcel>,
@@ -69,15 +73,17 @@ pub struct End {
 }
 
 impl End {
-    pub fn new(host: Host, rail: usize) -> Self {
+    pub fn new(host: Host, rail: usize, far: EndId) -> Self {
         Self {
             host,
             rail,
+            far,
             link: None,
             started: false,
             cut: false,
             broken: false,
             revoked: false,
+            fenced: false,
             closed: false,
             unflushed: Vec::new(),
             inbound: VecDeque::new(),
@@ -106,7 +112,7 @@ impl World {
             _ => 0,
         };
         let at = self.carry(from, bytes);
-        self.deliver_at(at, from ^ 1, parcel);
+        self.deliver_at(at, self.ends[from].far, parcel);
     }
 
     /// Has `parcel` arrive at `to` at the time `at`, or after those before it.
@@ -120,7 +126,8 @@ impl World {
     pub fn flush(&mut self, from: EndId) {
         let mut parcels = std::mem::take(&mut self.ends[from].unflushed);
         for parcel in parcels.drain(..) {
-            if self.happens(self.hosts[self.ends[from].host.0].garbles) {
+            let End { host, far, .. } = self.ends[from];
+            if far != from && self.happens(self.hosts[host.0].garbles) {
                 self.send_garbled(from, parcel);
             } else {
                 self.send(from, parcel);
@@ -168,7 +175,7 @@ impl World {
     }
 
     pub fn state(&self, id: EndId) -> LinkState {
-        let (end, far) = (&self.ends[id], &self.ends[id ^ 1]);
+        let (end, far) = (&self.ends[id], &self.ends[self.ends[id].far]);
         let parcels = end.inbound.iter().chain(&far.unflushed);
         let whole = [end, far].iter().all(|end| !end.cut && !end.broken && !end.revoked);
         LinkState {

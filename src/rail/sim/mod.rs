@@ -33,6 +33,7 @@ pub struct Fabric {
     /// Bytes a second through each port, in each direction.
     pub bandwidth: u64,
     /// What its links can do. Transfers end at once with `cpu_copies`, and later without.
+    /// `siblings` follows from the number of fabrics.
     pub abilities: Abilities,
     /// Whether vbufs must come from the link's arena.
     pub arenas: bool,

@@ -1,6 +1,10 @@
 //! One host's view of the network: the rail interface itself.
 
-use std::{cell::RefMut, collections::VecDeque, time::Duration};
+use std::{
+    cell::{Cell, RefMut},
+    collections::VecDeque,
+    time::Duration,
+};
 
 use hashbrown::HashMap;
 
@@ -16,13 +20,17 @@ use crate::{
     error::Fault,
     ids::{LinkId, RailId},
     memory::{Segment, Span, SpanMut},
-    rail::{Access, Event, Events, Rail, RailSet, Transfer},
+    rail::{Abilities, Access, Event, Events, Rail, RailSet, Transfer},
     vbuf::{Arena, Vbuf},
     wire::{FRAME, MAX_WINDOW, Remote},
 };
 
 /// The room in a ring that only urgent frames may take.
 const URGENT_ROOM: usize = 256;
+/// So many polls at one instant are a spin.
+const SPINNING: u32 = 32;
+/// The most time that a spin or a yield takes.
+const SLICE: Duration = Duration::from_micros(100);
 
 /// The rails of one simulated host, from [`Network::join`].
 pub struct SimRails {
@@ -34,6 +42,8 @@ pub struct SimRails {
     /// The frame between a reservation and its commit.
     draft: Vec<u8>,
     sleeping: bool,
+    /// The time at the last precise reading of the clock, and the polls since.
+    looked: Cell<(Duration, u32)>,
 }
 
 impl SimRails {
@@ -41,7 +51,16 @@ impl SimRails {
         let host = network.world().add_host();
         let names = (0..network.world().fabrics.len()).map(|rail| format!("sim:{rail}")).collect();
         let (address, arenas) = (network.address(host), HashMap::new());
-        Self { network, host, address, names, arenas, draft: Vec::new(), sleeping: false }
+        Self {
+            network,
+            host,
+            address,
+            names,
+            arenas,
+            draft: Vec::new(),
+            sleeping: false,
+            looked: Cell::default(),
+        }
     }
 
     /// What the network knows this host by.
@@ -103,8 +122,9 @@ impl Rail for SimRails {
     fn revoke(&mut self, link: LinkId) -> bool {
         let (mut world, end) = self.at(link);
         let late = world.mishaps.late;
-        world.ends[end].revoked |= world.ends[end].exposures.is_empty() || !world.happens(late);
-        world.ends[end].revoked
+        let running = world.ends[end].is_writable() && world.happens(late);
+        (world.ends[end].revoked, world.ends[end].fenced) = (true, !running);
+        !running
     }
 
     fn close(&mut self, link: LinkId) {
@@ -115,6 +135,7 @@ impl Rail for SimRails {
     }
 
     fn poll(&mut self, events: &mut Events) {
+        self.looked.get_mut().1 = self.looked.get().1.saturating_add(1);
         let world = &mut *self.network.world();
         let host = &mut world.hosts[self.host.0];
         host.stirred = false;
@@ -125,7 +146,7 @@ impl Rail for SimRails {
         while (self.sleeping || !world.happens(world.mishaps.late))
             && let Some((id, news)) = world.hosts[self.host.0].news.pop_front()
         {
-            let peer = world.ends[id ^ 1].host;
+            let peer = world.ends[world.ends[id].far].host;
             let end = &mut world.ends[id];
             if matches!(news, News::Opened) {
                 let index = world.hosts[self.host.0].links.insert(id) as u32;
@@ -139,7 +160,12 @@ impl Rail for SimRails {
                         self.arenas.insert(link, LinkArena::new(self.network.clone(), id));
                     }
                     let peer = Box::new(world.hosts[peer.0].address);
-                    Event::Opened { link, peer, abilities: fabric.abilities }
+                    let siblings = world.fabrics.len() > 1 && end.far != id;
+                    Event::Opened {
+                        link,
+                        peer,
+                        abilities: Abilities { siblings, ..fabric.abilities },
+                    }
                 }
                 News::Started => {
                     end.started = true;
@@ -310,8 +336,17 @@ impl RailSet for SimRails {
         self.network.now()
     }
 
+    /// Polls take no time, except for a caller that spins while it watches the clock.
     fn precise_now(&self) -> Duration {
+        if matches!(self.looked.get(), (then, SPINNING..) if then == self.network.now()) {
+            self.network.sleep(self.host, SLICE);
+        }
+        self.looked.set((self.network.now(), 0));
         self.network.now()
+    }
+
+    fn yield_now(&mut self) {
+        self.network.sleep(self.host, SLICE);
     }
 
     fn sleep(&mut self, limit: Duration) {

@@ -39,8 +39,14 @@ impl End {
         Remote { address: BASE, key: self.numbered }
     }
 
+    /// Whether the peer may be in the middle of a write.
+    pub fn is_writable(&self) -> bool {
+        !self.fenced && self.exposures.iter().any(|open| open.access == Access::Write)
+    }
+
     pub fn can_touch(&self, memory: Segment) -> bool {
-        let exposed = self.exposures.iter().filter(|_| !self.revoked).map(|open| &open.memory);
+        let open = |it: &&Exposure| !self.revoked || (!self.fenced && it.access == Access::Write);
+        let exposed = self.exposures.iter().filter(open).map(|open| &open.memory);
         let mut pieces = exposed.chain(self.transfers.iter().flat_map(|running| &running.local));
         pieces.any(|piece| {
             let (a, b) = (piece.ptr.addr(), memory.ptr.addr());
@@ -56,7 +62,7 @@ impl World {
         assert!(!running.local.is_empty(), "the engine began a transfer with no buffer");
         let abilities = self.fabrics[self.ends[end].rail].abilities;
         let (able, source) = match running.access {
-            Access::Read => (abilities.read, end ^ 1),
+            Access::Read => (abilities.read, self.ends[end].far),
             Access::Write => (abilities.write, end),
         };
         if !able || self.happens(self.mishaps.refused) {
@@ -73,7 +79,7 @@ impl World {
 
     pub fn finish_transfer(&mut self, end: EndId, token: u32) {
         // On a link that has failed, the transfer stays pending until the link is closed.
-        if self.ends[end].cut || self.ends[end].broken || self.ends[end ^ 1].cut {
+        if self.ends[end].cut || self.ends[end].broken || self.ends[self.ends[end].far].cut {
             return;
         }
         let transfers = &mut self.ends[end].transfers;
@@ -85,7 +91,7 @@ impl World {
     }
 
     fn copy(&mut self, end: EndId, running: &Running) -> bool {
-        let far = &self.ends[end ^ 1];
+        let far = &self.ends[self.ends[end].far];
         if far.revoked || self.ends[end].cut {
             return false;
         }

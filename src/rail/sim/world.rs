@@ -13,7 +13,7 @@ use slab::Slab;
 use super::{Fabric, Host, Mishaps, link::End};
 use crate::{Address, address::Identity, error::Fault, ids::LinkId};
 
-/// An index into [`World::ends`]. The two ends of a link differ in the lowest bit.
+/// An index into [`World::ends`].
 pub type EndId = usize;
 
 /// What is due at some time.
@@ -77,6 +77,8 @@ pub struct World {
     pub severed: HashSet<(Host, Host, usize)>,
     /// The pairs, in both orders, between which a frame was forged.
     pub tainted: HashSet<(Host, Host)>,
+    /// The pairs, in both orders, for which an arena ran out before their link had started.
+    pub ran_out: HashSet<(Host, Host)>,
     agenda: BinaryHeap<Reverse<(Duration, Due)>>,
 }
 
@@ -93,6 +95,7 @@ impl World {
             routes: HashMap::new(),
             severed: HashSet::new(),
             tainted: HashSet::new(),
+            ran_out: HashSet::new(),
             agenda: BinaryHeap::new(),
         }
     }
@@ -161,7 +164,7 @@ impl World {
             let port = &mut self.hosts[sender.0].ports[rail];
             let start = port.sending.max(sent);
             port.sending = start + length;
-            let port = &mut self.hosts[self.ends[from ^ 1].host.0].ports[rail];
+            let port = &mut self.hosts[self.ends[self.ends[from].far].host.0].ports[rail];
             port.receiving = port.receiving.max(start) + length;
             sent = port.receiving;
         }
@@ -172,7 +175,7 @@ impl World {
     /// The engine at `end`, or at its other end, did `what`, which the contract forbids.
     #[track_caller]
     pub fn breach(&mut self, end: EndId, what: &str) {
-        let pair = (self.ends[end].host, self.ends[end ^ 1].host);
+        let pair = (self.ends[end].host, self.ends[self.ends[end].far].host);
         assert!(self.tainted.contains(&pair), "{what}, between {pair:?}");
         self.ends[end].inbound.clear();
         self.break_end(end, Fault::protocol(what));
