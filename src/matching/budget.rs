@@ -149,14 +149,21 @@ impl Budget {
         let account = &mut self.accounts[peer.index()];
         account.held -= charge;
         account.stuck = Duration::ZERO;
-        let repaid = account.overdraft.min(charge);
-        account.overdraft -= repaid;
-        self.overdrawn -= repaid;
         self.freed += charge;
         if account.hungry && account.held < ALLOWANCE_FLOOR {
             self.mark_due(peer);
         }
+        self.repay(peer, charge);
         self.settle(peer);
+    }
+
+    /// Lowers a peer's overdraft by `bytes`, and by what it has no use for.
+    #[inline]
+    fn repay(&mut self, peer: PeerId, bytes: u64) {
+        let account = &mut self.accounts[peer.index()];
+        let used = (account.held + account.open).saturating_sub(ALLOWANCE_FLOOR);
+        let left = account.overdraft.saturating_sub(bytes).min(used);
+        self.overdrawn -= std::mem::replace(&mut account.overdraft, left) - left;
     }
 
     /// The peer gave back allowance. Returns false if it had not that much.
@@ -176,6 +183,7 @@ impl Budget {
         if account.open < low {
             self.mark_due(peer);
         }
+        self.repay(peer, 0);
         self.settle(peer);
     }
 
@@ -261,6 +269,7 @@ impl Budget {
         let account = &mut self.accounts[peer.index()];
         if !has_parked && account.open >= account.low {
             account.note_relief();
+            self.repay(peer, 0);
         } else if !std::mem::replace(&mut account.hungry, true) {
             self.hungry.push(peer);
         }
