@@ -149,12 +149,17 @@ fn send_backlog<R: Rail>(core: &mut Core<R>, connection: &mut Connection) -> boo
     let len = entry.memory.len();
     let Some(send) = entry.as_send() else { return false };
     if connection.channels.is_empty() {
-        false
-    } else if let Stage::Packetizing(_) = send.stage {
-        packetizer::send_piece(core, connection, request)
-    } else if !send.could_be_eager(len, connection) || connection.allowance < charge(len) {
-        rendezvous::announce(core, connection, request)
-    } else if eager::fits(connection, send.label, len) {
+        return false;
+    }
+    if let Stage::Packetizing(_) = send.stage {
+        return packetizer::send_piece(core, connection, request);
+    }
+    if !send.could_be_eager(len, connection) || connection.allowance < charge(len) {
+        return rendezvous::announce(core, connection, request);
+    }
+    // It may have been exposed for an envelope that found no credit, before the allowance came.
+    send.rendezvous.conceal(&mut core.fabric, connection);
+    if eager::fits(connection, send.label, len) {
         eager::send_queued(core, connection)
     } else {
         packetizer::send_piece(core, connection, request)
