@@ -162,8 +162,7 @@ impl Channel {
             self.busy |= in_ring;
             return false;
         };
-        let starved =
-            !in_ring && priority == Priority::Data && !self.ledger.may_send(Priority::Data);
+        let starved = !in_ring && priority != Priority::Last && !self.ledger.may_send(priority);
         write(Stamp { grant: self.ledger.grant(), starved }, room);
         if in_ring {
             fabric.rails.ring_commit(self.link, len);
@@ -227,7 +226,11 @@ impl Channel {
         priority: Priority,
         notice: Notice,
     ) -> bool {
-        self.send(fabric, priority, notice.size(), |stamp, mut out| notice.emit(stamp, &mut out))
+        // Upkeep must not widen a window, or two idle peers would take turns to shrink theirs.
+        let works = matches!(notice, Notice::AskWrite { .. } | Notice::Written { .. });
+        self.send(fabric, priority, notice.size(), |stamp, mut out| {
+            notice.emit(Stamp { starved: stamp.starved && works, ..stamp }, &mut out);
+        })
     }
 
     /// Sends the queued notices that can go, and says whether any did.

@@ -31,7 +31,7 @@ const EXPOSED: u8 = 64;
 pub struct Stamp {
     /// All the credits ever granted, wrapping.
     pub grant: u16,
-    /// This frame took the sender's last credit for data.
+    /// This frame took the sender's last credit for its kind: data, or control.
     pub starved: bool,
 }
 
