@@ -46,6 +46,8 @@ pub use vbuf::Lent;
 pub mod internals {
     pub use crate::{
         address::Identity,
+        credit::FLOOR,
+        endpoint::{Audit, ChannelAudit},
         error::Fault,
         ids::{LinkId, RailId},
         settings::{SETTINGS, Settings, parse_size, show_size},

@@ -11,7 +11,7 @@ use crate::{
         Engine,
         connection::Connection,
         links,
-        request::{Fate, Work},
+        request::{Fate, Requests, Work},
     },
     rail::RailSet,
     wire::Control,
@@ -124,7 +124,10 @@ impl<R: RailSet> Endpoint<R> {
             let rails = self.rails_mut();
             let now = rails.now();
             if now >= deadline {
-                std::mem::forget(std::mem::take(&mut self.engine.core.requests));
+                std::mem::forget(std::mem::replace(
+                    &mut self.engine.core.requests,
+                    Requests::new(0),
+                ));
                 let text = "a peer has stopped in the middle of writing a receive's buffer, \
                             which must not be used again";
                 return Err(Error::System(text.into()));

@@ -1,6 +1,7 @@
 //! The public API.
 
 mod atomics;
+mod audit;
 mod closing;
 mod completion;
 mod one_sided;
@@ -11,6 +12,7 @@ mod sending;
 mod stats;
 mod waiting;
 
+pub use audit::{Audit, ChannelAudit};
 pub use completion::Completion;
 pub use select::{Claim, Filter, To};
 pub use stats::{RailStats, Stats};

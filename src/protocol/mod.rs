@@ -33,6 +33,7 @@ use crate::{
     channel::Fabric,
     ids::LinkId,
     matching::Budget,
+    rail::RailSet,
     settings::Settings,
     vbuf::{Loans, Pool},
 };
@@ -66,10 +67,10 @@ pub struct Core<R> {
     last_tick: Duration,
 }
 
-impl<R> Core<R> {
+impl<R: RailSet> Core<R> {
     fn new(rails: R, settings: Settings, now: Duration) -> Self {
         Self {
-            requests: Default::default(),
+            requests: request::Requests::new((rails.address().identity().0 >> 32) as u32),
             inbox: Default::default(),
             budget: Budget::new(settings.budget),
             loans: Loans::new(settings.headroom),

@@ -3,7 +3,6 @@
 use std::{
     collections::VecDeque,
     ops::{Index, IndexMut},
-    sync::atomic::{AtomicU32, Ordering},
 };
 
 use bytes::{Bytes, BytesMut};
@@ -129,16 +128,12 @@ pub struct Requests {
     stale: usize,
 }
 
-impl Default for Requests {
-    fn default() -> Self {
-        // Each table counts from another number, so one endpoint's request means nothing to another.
-        static TABLES: AtomicU32 = AtomicU32::new(0);
-        let serial = TABLES.fetch_add(0x9e37_79b9, Ordering::Relaxed);
+impl Requests {
+    /// Each endpoint counts from its own `serial`, so one's request means nothing to another.
+    pub fn new(serial: u32) -> Self {
         Self { entries: Slab::new(), serial, receives: 0, finished: VecDeque::new(), stale: 0 }
     }
-}
 
-impl Requests {
     /// The number of open requests.
     pub fn len(&self) -> usize {
         self.entries.len()

@@ -1,6 +1,7 @@
 //! The `prepost` command. Each subcommand is a module with an `Args` and a `run`.
 
 mod info;
+mod lab;
 mod local;
 mod log;
 mod mpi;
@@ -9,6 +10,7 @@ mod plot;
 mod reg;
 mod run;
 mod settings;
+mod sim;
 mod top;
 mod why;
 
@@ -50,6 +52,10 @@ enum Command {
     Reg(reg::Args),
     /// List the settings: what each accepts, and its value now.
     Settings(settings::Args),
+    /// Find the window that a link needs, on a simulated one.
+    Lab(lab::Args),
+    /// Test the engine with random traffic and faults, in a simulation that replays by seed.
+    Sim(sim::Args),
 }
 
 fn main() -> ExitCode {
@@ -71,6 +77,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Top(args) => top::run(args),
         Command::Reg(args) => reg::run(args),
         Command::Settings(args) => settings::run(args),
+        Command::Lab(args) => lab::run(args),
+        Command::Sim(args) => sim::run(args),
     }
 }
 
