@@ -18,7 +18,7 @@ use crate::{
     error::Fault,
     ids::LinkId,
     protocol::{Core, connection::Connection},
-    rail::{Access, Rail, Transfer},
+    rail::{Abilities, Access, Rail, Transfer},
     wire::{Direct, Extent, Remote},
 };
 
@@ -30,6 +30,12 @@ pub(super) fn on_region(put: bool) -> (Rights, Access) {
 /// What it does to the initiator's buffer.
 fn on_buffer(put: bool) -> Access {
     on_region(!put).1
+}
+
+/// Whether transfers need no help from the far CPU. A stream socket can write but not read, and
+/// the end of its write says only that the bytes have left.
+pub(super) fn is_adapter(abilities: Abilities) -> bool {
+    abilities.read && abilities.write && !abilities.cpu_copies
 }
 
 /// Whether the `single_copy` setting allows a transfer in that direction.
@@ -66,8 +72,8 @@ fn try_begin<R: Rail>(
     }
     let &Channel { link, abilities, .. } = connection.channels.first()?;
     let access = if abilities.cpu_copies { on_buffer(put) } else { on_region(put).1 };
-    let able = if access == Access::Read { abilities.read } else { abilities.write };
-    if !able || !is_allowed(core, access) {
+    let offered = if access == Access::Read { abilities.read } else { abilities.write };
+    if !(is_adapter(abilities) || (abilities.cpu_copies && offered)) || !is_allowed(core, access) {
         return None;
     }
     let (memory, rails) = (&core.requests[op.request?.id()].memory, &mut core.fabric.rails);

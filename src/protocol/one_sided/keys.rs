@@ -152,7 +152,7 @@ pub fn grant<R: Rail>(core: &mut Core<R>, channel: &Channel, name: Name) -> Resu
         return Err(Fault::protocol("a request for more keys than it may have"));
     }
     let (rights, access) = direct::on_region(put);
-    let allowed = !channel.abilities.cpu_copies && direct::is_allowed(core, access);
+    let allowed = direct::is_adapter(channel.abilities) && direct::is_allowed(core, access);
     if let Ok(lease) = core.one_sided.regions.lease(key, rights)
         && let whole = lease.segment()
         && allowed
