@@ -4,6 +4,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use super::{
     Host, LinkState,
+    ring::{Attachment, Ring},
     transfer::{Exposure, Running},
     world::{Due, EndId, News, World},
 };
@@ -18,23 +19,6 @@ pub enum Parcel {
     /// So many bytes are free again in the ring that has this number.
     RingRoom(u32, usize),
     HungUp,
-}
-
-/// A ring, at its reader.
-pub struct Ring {
-    pub number: u32,
-    pub frames: VecDeque<Vec<u8>>,
-}
-
-/// A ring, at its writer.
-pub struct Attachment {
-    pub number: u32,
-    pub room: usize,
-}
-
-/// The room that a frame of `len` bytes takes in a ring.
-pub fn ring_room(len: usize) -> usize {
-    (len + 4).next_multiple_of(16)
 }
 
 pub struct End {

@@ -9,6 +9,7 @@ mod connect;
 mod faults;
 mod link;
 mod rails;
+mod ring;
 mod transfer;
 mod world;
 

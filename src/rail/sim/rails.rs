@@ -2,7 +2,6 @@
 
 use std::{
     cell::{Cell, RefMut},
-    collections::VecDeque,
     time::Duration,
 };
 
@@ -11,7 +10,7 @@ use hashbrown::HashMap;
 use super::{
     Host, Network,
     arena::LinkArena,
-    link::{Attachment, Parcel, Ring, ring_room},
+    link::Parcel,
     transfer::Running,
     world::{Due, EndId, News, World},
 };
@@ -25,8 +24,6 @@ use crate::{
     wire::{FRAME, MAX_WINDOW, Remote},
 };
 
-/// The room in a ring that only urgent frames may take.
-const URGENT_ROOM: usize = 256;
 /// So many polls at one instant are a spin.
 const SPINNING: u32 = 32;
 /// The most time that a spin or a yield takes.
@@ -230,11 +227,7 @@ impl Rail for SimRails {
         if refused || world.fabrics[world.ends[end].rail].abilities.ring_frame == 0 {
             return None;
         }
-        let end = &mut world.ends[end];
-        end.numbered += 1;
-        let old = end.ring.replace(Ring { number: end.numbered, frames: VecDeque::new() });
-        assert!(old.is_none(), "the engine opened a second ring on one link");
-        Some(Remote { address: 0, key: end.numbered })
+        Some(world.ends[end].open_ring())
     }
 
     fn ring_close(&mut self, link: LinkId) {
@@ -252,10 +245,7 @@ impl Rail for SimRails {
 
     fn ring_release(&mut self, link: LinkId, len: usize) {
         let (mut world, end) = self.at(link);
-        let ring = world.ends[end].ring.as_mut().expect("the engine read a ring that is not open");
-        let frame = ring.frames.pop_front();
-        assert_eq!(frame.map(|frame| frame.len()), Some(len), "the engine released another frame");
-        let room = Parcel::RingRoom(ring.number, ring_room(len));
+        let room = world.ends[end].release_ring_frame(len);
         world.send(end, room);
     }
 
@@ -266,9 +256,7 @@ impl Rail for SimRails {
         if refused || abilities.ring_frame == 0 {
             return false;
         }
-        let room = abilities.ring_bytes.max(ring_room(abilities.ring_frame) + URGENT_ROOM);
-        let old = world.ends[end].attached.replace(Attachment { number: ring.key, room });
-        assert!(old.is_none(), "the engine attached a second ring on one link");
+        world.ends[end].attach_ring(ring, abilities);
         true
     }
 
@@ -281,8 +269,7 @@ impl Rail for SimRails {
         let (world, end) = self.at(link);
         let longest = world.fabrics[world.ends[end].rail].abilities.ring_frame;
         assert!(len <= longest, "the engine sent a frame that is too long for the ring");
-        let ring = world.ends[end].attached.as_ref().expect("the engine wrote to no ring");
-        let fits = ring_room(len) + if urgent { 0 } else { URGENT_ROOM } <= ring.room;
+        let fits = world.ends[end].has_ring_room(len, urgent);
         drop(world);
         (fits && !self.is_busy(link)).then(|| self.draft(len))
     }
@@ -290,10 +277,7 @@ impl Rail for SimRails {
     fn ring_commit(&mut self, link: LinkId, len: usize) {
         let frame = self.take_draft(len);
         let (mut world, end) = self.at(link);
-        let end = &mut world.ends[end];
-        let ring = end.attached.as_mut().expect("the engine wrote to no ring");
-        ring.room -= ring_room(len);
-        end.unflushed.push(Parcel::RingFrame(ring.number, frame));
+        world.ends[end].write_ring(frame);
     }
 
     unsafe fn expose(&mut self, link: LinkId, memory: Segment, access: Access) -> Option<Remote> {

@@ -5,7 +5,7 @@ use std::{fmt::Write, fs, path::Path};
 use anyhow::{Context, Result};
 use prepost::internals::show_size;
 
-use super::trial::Outcome;
+use super::trial::{Outcome, PLACES};
 use crate::plot::{self, Line, Panel, Scale};
 
 /// The share of the ceiling that a window must reach to be enough.
@@ -53,10 +53,7 @@ impl Report {
             trial.receiver_time
         );
         for outcomes in self.by_size() {
-            println!(
-                "\nMessage size {}: MB/s at each return threshold",
-                show_size(outcomes[0].trial.size as u64)
-            );
+            println!("\nMB/s for {}, at each return threshold", messages(outcomes[0].trial.size));
             for (number, row) in by_window(outcomes).enumerate() {
                 if number == 0 {
                     print!("{:>6}", "window");
@@ -80,8 +77,8 @@ impl Report {
         for Outcome { trial, throughput, .. } in choices {
             let share = throughput / trial.ceiling();
             println!(
-                "  Size {}: a window of {} reaches {:.0}% of what the link and the receiver allow.{}",
-                show_size(trial.size as u64),
+                "  For {}, a window of {} reaches {:.0}% of what the link and the receiver allow.{}",
+                messages(trial.size),
                 trial.window,
                 100.0 * share.min(1.0),
                 if share < ENOUGH * ENOUGH {
@@ -110,10 +107,17 @@ impl Report {
                 "{size},{window},{threshold},{throughput:.0},{closed_form:.0},{memory}"
             )?;
         }
-        let mut trace = String::from("size_bytes,window_vbufs,time_ns,remote_credit\n");
+        let mut trace =
+            String::from("size_bytes,window_vbufs,time_ns,preposts,spent,local_credit,granted\n");
         for Outcome { trial, credits, .. } in choices() {
-            for (time, credit) in credits {
-                writeln!(trace, "{},{},{},{credit}", trial.size, trial.window, time.as_nanos())?;
+            for (time, [preposts, spent, local, granted]) in credits {
+                writeln!(
+                    trace,
+                    "{},{},{},{preposts},{spent},{local},{granted}",
+                    trial.size,
+                    trial.window,
+                    time.as_nanos()
+                )?;
             }
         }
         println!();
@@ -134,10 +138,7 @@ impl Report {
         let point = |it: &Outcome| (it.trial.window as f64, it.memory as f64 / 1024.0);
         let points = self.usual(outcomes).map(point).collect();
         Panel {
-            title: format!(
-                "The receiver's memory, message size {}",
-                show_size(outcomes[0].trial.size as u64)
-            ),
+            title: format!("The receiver's memory, {}", messages(outcomes[0].trial.size)),
             x: WINDOW_AXIS,
             y: ("posted vbufs (KiB)", Scale::Linear),
             lines: vec![Line { name: String::new(), points, reference: false }],
@@ -156,28 +157,31 @@ fn throughput(outcomes: &[Outcome]) -> Panel {
     });
     let closed_form = line("closed form".into(), true, 0, |it| it.trial.closed_form());
     Panel {
-        title: format!("Throughput, message size {}", show_size(outcomes[0].trial.size as u64)),
+        title: format!("Throughput, {}", messages(outcomes[0].trial.size)),
         x: WINDOW_AXIS,
         y: ("throughput (MB/s)", Scale::Linear),
         lines: measured.chain([closed_form]).collect(),
     }
 }
 
-fn credits(outcome: &Outcome) -> Panel {
-    let Outcome { trial, credits, .. } = outcome;
-    let steps = credits.windows(2).flat_map(|pair| [pair[0], (pair[1].0, pair[0].1)]);
+fn credits(Outcome { trial, credits, .. }: &Outcome) -> Panel {
+    let line = |(place, name): (usize, &&str)| {
+        let steps = credits.windows(2).flat_map(|pair| [pair[0], (pair[1].0, pair[0].1)]);
+        let points = steps.map(|(time, places)| (time.as_secs_f64() * 1e6, places[place] as f64));
+        Line { name: name.to_string(), points: points.collect(), reference: place == 0 }
+    };
     Panel {
-        title: format!(
-            "A sender's credit, message size {}, window {}",
-            show_size(trial.size as u64),
-            trial.window
-        ),
+        title: format!("One sender's credits, {}, window {}", messages(trial.size), trial.window),
         x: ("time (µs)", Scale::Linear),
-        y: ("remote_credit (frames)", Scale::Linear),
-        lines: vec![Line {
-            name: String::new(),
-            points: steps.map(|(time, credit)| (time.as_secs_f64() * 1e6, credit.into())).collect(),
-            reference: false,
-        }],
+        y: ("credits (vbufs)", Scale::Linear),
+        lines: PLACES.iter().enumerate().map(line).collect(),
+    }
+}
+
+fn messages(size: usize) -> String {
+    if size.is_multiple_of(1024) {
+        format!("messages of {}", show_size(size as u64))
+    } else {
+        format!("messages of {size} bytes")
     }
 }

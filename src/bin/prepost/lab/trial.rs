@@ -16,14 +16,18 @@ use prepost::{
 
 use super::link::Link;
 
+const RECEIVER: Host = Host(0);
 /// The credits that data may not use.
 const RESERVE: usize = 2;
 /// About how many messages are sent, within so many windows' worth. The first third is not
 /// measured: the window and the allowance are still growing.
 const MESSAGES: usize = 100_000;
 const ROUNDS: RangeInclusive<usize> = 9..=60;
-/// How many changes of the first sender's credit are kept.
-const TRACED: usize = 4000;
+/// For how many windows' worth of changes the credits are traced.
+const TRACED: usize = 10;
+
+/// The vbufs that are posted for a sender, and the three places that their credits can be in.
+pub const PLACES: [&str; 4] = ["preposts", "spent on frames", "local_credit", "granted"];
 
 #[derive(Clone, Copy)]
 pub struct Trial {
@@ -42,8 +46,8 @@ pub struct Outcome {
     pub throughput: f64,
     /// The bytes that the receiver has posted.
     pub memory: usize,
-    /// The first sender's credit, from the start.
-    pub credits: Vec<(Duration, u16)>,
+    /// One sender's credits from the start, in the order of [`PLACES`].
+    pub credits: Vec<(Duration, [usize; 4])>,
 }
 
 struct Sender {
@@ -122,10 +126,11 @@ impl Trial {
             {
                 stirring |= sender.pump(&payload, depth)?;
             }
-            let credit =
-                senders[0].endpoint.audit().channels.first().map(|it| it.ledger.remote_credit());
-            if credits.len() < TRACED && credits.last().map(|&(_, last)| last) != credit {
-                credits.extend(credit.map(|credit| (now, credit)));
+            if credits.len() < TRACED * self.window
+                && let Some(places) = places(&network, &receiver)
+                && credits.last().is_none_or(|&(_, last)| last != places)
+            {
+                credits.push((now, places));
             }
             if now >= busy_until {
                 for _ in posted..received + depth * self.senders {
@@ -146,7 +151,7 @@ impl Trial {
             match next.min() {
                 _ if stirring => {}
                 Some(at) => network.advance(at - now),
-                None => ensure!(network.is_woken(Host(0)), "the engine has stalled"),
+                None => ensure!(network.is_woken(RECEIVER), "the engine has stalled"),
             }
         }
         let memory = receiver
@@ -174,6 +179,15 @@ impl Sender {
         self.open -= drain(&mut self.endpoint)?;
         Ok(happened || self.open < depth)
     }
+}
+
+fn places(network: &Network, receiver: &Endpoint<SimRails>) -> Option<[usize; 4]> {
+    let channel = receiver.audit().channels.into_iter().next()?;
+    let link = network.link(RECEIVER, channel.link);
+    let [preposts, local] =
+        [channel.ledger.preposts(), channel.ledger.local_credit()].map(usize::from);
+    let spent = link.coming + link.landed;
+    Some([preposts, spent, local, preposts - spent - local])
 }
 
 /// Takes the endpoint's completions, and counts them.

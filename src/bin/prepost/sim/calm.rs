@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use prepost::internals::rail::sim::{Host, Mishaps};
+use prepost::{
+    Region,
+    internals::rail::sim::{Host, Mishaps},
+};
 
 use super::{cluster::Cluster, history::Wish, invariants, node::Job};
 
@@ -37,6 +40,7 @@ impl Cluster {
             let open = self.nodes[host].open.values().next().map(|open| open.job);
             assert!(open.is_none(), "host {host} waits for ever for {open:?}");
             self.nodes[host].drop_loans();
+            self.nodes[host].memory.regions(host).for_each(Region::withdraw);
         }
         self.rest();
         invariants::at_rest(self);

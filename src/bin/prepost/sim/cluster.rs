@@ -9,6 +9,7 @@ use super::{
     history::History,
     invariants, model,
     node::Node,
+    regions,
     scenario::{Action, Scenario, pick},
     workload::Caller,
 };
@@ -32,8 +33,9 @@ impl Cluster {
         let network = Network::new(scenario.seed, &scenario.fabrics);
         network.set_mishaps(scenario.mishaps);
         let settings = scenario.settings.iter().cloned();
-        let nodes: Vec<_> =
+        let mut nodes: Vec<_> =
             settings.map(|it| Node::new(&network, scenario.settings.len(), it)).collect();
+        regions::register(&mut nodes);
         let endpoints: Vec<_> =
             nodes.iter().map(|it| std::rc::Rc::downgrade(&it.endpoint)).collect();
         network.while_sleeping(move || {
@@ -117,6 +119,15 @@ impl Cluster {
                 let to = caller.destination();
                 (0..if action == Action::Send { 1 } else { burst }).for_each(|_| caller.send(to));
             }
+            Action::Access | Action::AccessBurst => {
+                let to = caller.destination();
+                (0..if action == Action::Access { 1 } else { burst })
+                    .for_each(|_| caller.access(to));
+            }
+            Action::ShiftRegion => caller.shift_region(),
+            // A garbled query could be a write of the budget, which any peer is allowed.
+            Action::Query if caller.scenario.has_rogues() => {}
+            Action::Query => caller.query(),
             Action::Receive => caller.receive(),
             Action::ReceiveBurst => (0..burst).for_each(|_| caller.receive()),
             Action::ReceiveMany => caller.receive_many(),

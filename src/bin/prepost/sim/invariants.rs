@@ -128,6 +128,7 @@ pub fn at_rest(cluster: &Cluster) {
             let owed = cluster.fully_linked.contains(&(host, other));
             assert!(mended || !owed, "hosts {host} and {other} have not mended a link");
         }
+        assert!(node.memory.regions(host).all(|it| it.is_released()), "a region is never released");
         assert!(node.retired.iter().all(|it| it.is_blank()), "host {host} wrote where it must not");
     }
 }

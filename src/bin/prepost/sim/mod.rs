@@ -16,10 +16,13 @@ macro_rules! note {
 mod buffer;
 mod calm;
 mod cluster;
+mod completion;
 mod history;
 mod invariants;
 mod model;
 mod node;
+mod receives;
+mod regions;
 mod scenario;
 mod workload;
 
