@@ -40,9 +40,10 @@ def counters(directory):
 
 
 def rails_used(endpoints):
+    """The rails that carried anything to another endpoint."""
     return {
         name
         for endpoint in endpoints
         for name, rail in endpoint["rails"].items()
-        if rail["bytes_sent"]
+        if rail["bytes_sent"] and name != "self"
     }

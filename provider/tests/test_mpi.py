@@ -6,6 +6,7 @@ from jobs import HERE, STACKS, counters, rails_used, succeed
 from stacks import DEBIAN, mpiexec
 
 JOBS = [(2, "shm"), (4, "shm"), (8, "shm"), (4, "tcp:lo")]
+SMALL = {"PREPOST_BUDGET": "1MiB", "PREPOST_POOL_LIMIT": "1MiB"}
 PT2PT = HERE.parent.parent / "bench/mpi_pt2pt.c"
 
 
@@ -17,7 +18,7 @@ def job(stack, ranks, name):
 @pytest.mark.parametrize("name", ["messages", "collectives", "windows", "threads", "flow"])
 @pytest.mark.parametrize("stack", STACKS)
 def test_program(stack, name, ranks, rail, tmp_path):
-    budget = {"PREPOST_BUDGET": "1MiB"} if name == "flow" else {}
+    budget = SMALL if name == "flow" else {}
     result = succeed(job(stack, ranks, name), PREPOST_RAILS=rail, PREPOST_STATS=tmp_path, **budget)
     assert "passed" in result.stdout.split()
 

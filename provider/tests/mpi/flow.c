@@ -1,4 +1,4 @@
-/* Flow control under MPI. Run it with PREPOST_BUDGET=1MiB, which most cases overrun. */
+/* Flow control under MPI. Run it with PREPOST_BUDGET and PREPOST_POOL_LIMIT at 1MiB. */
 #include "check.h"
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -15,18 +15,18 @@ static long peak_bytes(void) {
 /* Stays in MPI, and so keeps draining the rails, but receives nothing. */
 static void be_busy_elsewhere(void) {
     int found;
-    for (int polls = 0; polls < 200; polls++, usleep(1000))
+    for (int polls = 0; polls < 100; polls++, usleep(1000))
         for (int i = 0; i < 20; i++)
             MPI_Iprobe(MPI_ANY_SOURCE, 999, WORLD, &found, MPI_STATUS_IGNORE);
 }
 
-/* What a flood may add: the budget, windows and rings, and 4 MiB for each second of overdraft. */
-static long allowed_growth(double seconds) { return 24 * MIB + (long)(seconds * 4 * MIB); }
+/* What a flood may add: our limits, the MPI's own, and 4 MiB for each second of overdraft. */
+static long allowed_growth(double seconds) { return 12 * MIB + (long)(seconds * 4 * MIB); }
 
 static void floods_from_all_ranks_arrive_in_bounded_memory(void) {
-    enum { SIZE = 1024 };
+    enum { SIZE = 4000 };
     char message[SIZE] = {0};
-    int each = 96 * MIB / SIZE / (ranks - 1), *seen = calloc(ranks, sizeof *seen);
+    int each = 32 * MIB / SIZE / (ranks - 1), *seen = calloc(ranks, sizeof *seen);
     long before = peak_bytes();
     double began = MPI_Wtime();
     if (rank == 0) be_busy_elsewhere();
@@ -46,14 +46,14 @@ static void floods_from_all_ranks_arrive_in_bounded_memory(void) {
 }
 
 static void a_root_that_broadcasts_in_a_loop_waits_for_a_slow_rank(void) {
-    int numbers[64] = {0};
+    int numbers[2000] = {0};
     long before = peak_bytes();
     double began = MPI_Wtime();
     if (rank == ranks - 1) be_busy_elsewhere();
-    for (int i = 0; i < 20000; i++) {
-        numbers[63] = rank == 0 ? i : -1;
-        MPI_Bcast(numbers, 64, MPI_INT, 0, WORLD);
-        CHECK(numbers[63] == i);
+    for (int i = 0; i < 3000; i++) {
+        numbers[1999] = rank == 0 ? i : -1;
+        MPI_Bcast(numbers, COUNT(numbers), MPI_INT, 0, WORLD);
+        CHECK(numbers[1999] == i);
     }
     CHECK(peak_bytes() - before < allowed_growth(MPI_Wtime() - began));
 }
@@ -88,9 +88,9 @@ static void send_all_then_receive(int messages, int size) {
 
 static void both_sides_may_send_first_within_the_budget(void) { send_all_then_receive(100, 1000); }
 
-static void the_overdraft_ends_a_deadlock_of_injects(void) { send_all_then_receive(8000, 200); }
+static void the_overdraft_ends_a_deadlock_of_injects(void) { send_all_then_receive(4000, 200); }
 
-static void the_overdraft_ends_a_deadlock_of_sends(void) { send_all_then_receive(1600, 1000); }
+static void the_overdraft_ends_a_deadlock_of_sends(void) { send_all_then_receive(1200, 1000); }
 
 static void saturated_both_ways_every_protocol_keeps_its_place(void) {
     static const int sizes[] = {4, 200000, 64, 5000, 0, 70000, 1500, 300};

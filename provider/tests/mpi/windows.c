@@ -141,7 +141,7 @@ static void a_dynamic_window_is_reached_by_address(void) {
 static MPI_Info native_atomics(void) {
     MPI_Info info;
     MPI_Info_create(&info);
-    MPI_Info_set(info, "which_accumulate_ops", "sum,max,cswap");
+    MPI_Info_set(info, "accumulate_ops", "same_op");
     MPI_Info_set(info, "accumulate_noncontig_dtype", "false");
     MPI_Info_set(info, "accumulate_max_bytes", "32768");
     MPI_Info_set(info, "disable_shm_accumulate", "true");

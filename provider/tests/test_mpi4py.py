@@ -1,0 +1,61 @@
+"""mpi4py's own test suite, fetched with its source package, on MPICH and Open MPI over prepost."""
+
+import re
+import sys
+from importlib.metadata import version
+
+import pytest
+from jobs import counters, rails_used, run, succeed
+from stacks import CACHE, OMPI_OFI, STACKS, Stack, mca, mpiexec, prefix
+
+pytestmark = pytest.mark.conda
+
+# What each MPI fails on any libfabric provider. docs/mpi.md gives the causes.
+EXCEPTIONS = {
+    "mpich": ["test_comm_topo.TestTopoWorld*.testDistgraphcomm"],
+    "ompi": ["test_ulfm.*.testRevoke"],
+}
+ON_LIBFABRICS_TCP = {
+    "mpich": STACKS["mpich-ofi-tcp"],
+    "ompi": Stack(
+        "ompi",
+        OMPI_OFI | mca(opal_common_ofi_provider_include="tcp;ofi_rxm") | {"FI_TCP_IFACE": "lo"},
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def main():
+    """The suite's entry point, for the version of mpi4py that is installed."""
+    source = CACHE / f"mpi4py-{version('mpi4py')}"
+    if not source.exists():
+        download = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary", "mpi4py"]
+        succeed([*download, "--dest", CACHE, f"mpi4py=={version('mpi4py')}"], 600)
+        succeed(["tar", "-xf", f"{source}.tar.gz", "-C", CACHE])
+    return source / "test/main.py"
+
+
+def suite(main, stack, *selection):
+    """It stops at the first failure, which could leave the other rank waiting."""
+    args = [str(main), "--no-builddir", "--no-numpy", "--failfast", "--verbose", *selection]
+    library = f"MPI4PY_LIBMPI={prefix(stack.mpi) / 'lib'}"
+    return ["env", library, *mpiexec(stack, 2, sys.executable, args, bind=False)]
+
+
+@pytest.mark.parametrize("mpi", EXCEPTIONS)
+def test_the_suite_passes(mpi, main, tmp_path):
+    left_out = [f"-x{pattern}" for pattern in EXCEPTIONS[mpi]]
+    command = suite(main, STACKS[f"{mpi}+prepost"], *left_out)
+    report = succeed(command, 900, PREPOST_STATS=tmp_path).stderr
+    assert int(re.findall(r"Ran (\d+) tests", report)[-1]) > 2000
+    endpoints = counters(tmp_path)
+    assert rails_used(endpoints) == {"shm"}
+    assert sum(endpoint["messages_received"] > 10_000 for endpoint in endpoints) == 2
+
+
+@pytest.mark.parametrize(
+    ("mpi", "pattern"), [(mpi, pattern) for mpi in EXCEPTIONS for pattern in EXCEPTIONS[mpi]]
+)
+def test_each_exception_fails_without_prepost_too(mpi, pattern, main):
+    selection = ["-i", pattern.split(".")[0], "-k", pattern]
+    assert "FAILED" in run(suite(main, ON_LIBFABRICS_TCP[mpi], *selection)).stderr
