@@ -122,6 +122,22 @@ mod tests {
         assert!(Process::probe(pid, cookie(&held, 8)).is_err());
     }
 
+    /// The source is almost all the zero page, and every piece is the same buffer.
+    #[test]
+    fn a_copy_goes_on_where_the_kernel_stops_at_two_gibibytes() {
+        const PIECE: usize = 3 << 20;
+        let (held, pieces) = (AtomicU64::new(7), (2usize << 30).div_ceil(PIECE));
+        let mut process = Process::probe(rustix::process::getpid(), cookie(&held, 7)).unwrap();
+        let (mut source, mut last) = (vec![0u8; pieces * PIECE], vec![0u8; PIECE]);
+        let tail = &mut source[(pieces - 1) * PIECE..];
+        tail.iter_mut().enumerate().for_each(|(at, byte)| *byte = (at % 251) as u8);
+        let local = vec![Segment::from(&mut last[..]); pieces];
+        let address = source.as_ptr().expose_provenance() as u64;
+        // SAFETY: `last` may be written.
+        unsafe { process.copy(Access::Read, &local, address) }.unwrap();
+        assert!(source.ends_with(&last));
+    }
+
     #[test]
     fn a_process_that_has_lost_the_cookie_is_not_written() {
         let held = AtomicU64::new(7);
