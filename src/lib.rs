@@ -36,6 +36,7 @@ pub use protocol::{
     receive::Envelope,
     request::{Buffer, Request},
 };
+pub use rail::AdapterWork;
 pub use region::{Element, Key, Operation, Place, Region, Regions, Rights, Scalar};
 pub use register::Register;
 pub use settings::{Builder, SingleCopy};

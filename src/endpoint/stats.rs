@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs, io};
 use serde::Serialize;
 
 use super::Endpoint;
-use crate::{Error, OneSidedStats, Protocols, Result, protocol::Engine, rail::RailSet};
+use crate::{AdapterWork, Error, OneSidedStats, Protocols, Result, protocol::Engine, rail::RailSet};
 
 /// What an endpoint has done, and what it holds now.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -49,6 +49,9 @@ pub struct Stats {
 pub struct RailStats {
     /// Bytes to peers: frames, and payloads that moved directly between buffers.
     pub bytes_sent: u64,
+    /// What a verbs rail has asked of its adapter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adapter: Option<AdapterWork>,
 }
 
 impl<R: RailSet> Engine<R> {
@@ -59,7 +62,9 @@ impl<R: RailSet> Engine<R> {
         let open = peers.connections().flat_map(|connection| &connection.channels);
         let open = open.map(|channel| (channel.link.rail, channel.bytes_sent));
         for (rail, bytes) in open.chain(counters.bytes_sent.iter().copied()) {
-            rails.entry(core.fabric.rails.name(rail)).or_default().bytes_sent += bytes;
+            let stats = rails.entry(core.fabric.rails.name(rail)).or_default();
+            stats.bytes_sent += bytes;
+            stats.adapter = core.fabric.rails.work(rail);
         }
         Stats {
             messages_sent: counters.messages_sent(),

@@ -112,6 +112,7 @@ pub enum Transfer {
 
 /// What a rail has asked of its RDMA adapter so far.
 #[derive(Clone, Copy, Debug, Default, serde::Serialize)]
+#[non_exhaustive]
 pub struct AdapterWork {
     /// Work requests posted to send queues: sends, RDMA writes and RDMA reads.
     pub send_requests: u64,

@@ -13,6 +13,8 @@ pub struct Usage {
     pub resident: usize,
     /// The most that `resident` has been.
     pub peak: usize,
+    /// Bytes that are pinned for devices.
+    pub pinned: usize,
     /// Resident bytes of shared memory, each page divided among the processes that map it.
     pub shared: usize,
 }
@@ -34,6 +36,7 @@ impl Usage {
             mappings: maps.lines().filter(shared).count(),
             resident: bytes("VmRSS:"),
             peak: bytes("VmHWM:"),
+            pinned: bytes("VmPin:"),
             shared: bytes("Pss_Shmem:"),
         }
     }

@@ -4,12 +4,42 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod costs;
+mod endpoints;
 mod ends;
+mod machine;
 mod queues;
 mod rings;
+mod soft_roce;
 mod transfers;
+
+use common::{PATIENCE, assert_pattern, pattern};
+use prepost::{AdapterWork, Endpoint, Filter, PeerId};
 
 /// The device under test: Soft-RoCE's first, unless `RDMA_DEVICE` names another.
 fn device() -> String {
     std::env::var("RDMA_DEVICE").unwrap_or("rxe0".into())
+}
+
+/// The setting that selects [`device`], followed by `more`.
+fn on_device(more: &str) -> String {
+    format!("rails=verbs:{} {more}", device())
+}
+
+/// Sends `len` bytes that follow from `seed`, which is also the tag.
+fn send(endpoint: &mut Endpoint, peer: PeerId, seed: u64, len: usize) {
+    endpoint.send((peer, seed), &pattern(seed, len), PATIENCE).unwrap();
+}
+
+/// Fails unless the next message from `peer` is the one from [`send`].
+fn expect(endpoint: &mut Endpoint, peer: PeerId, seed: u64, len: usize) {
+    let mut buffer = vec![0; len];
+    let envelope = endpoint.recv(Filter::any().source(peer), &mut buffer, PATIENCE).unwrap();
+    assert_eq!((envelope.tag.0, envelope.len), (seed, len as u64));
+    assert_pattern(seed, &buffer);
+}
+
+/// What the endpoint has asked of its only adapter.
+fn work(endpoint: &Endpoint) -> AdapterWork {
+    endpoint.stats().rails.values().find_map(|rail| rail.adapter).unwrap()
 }

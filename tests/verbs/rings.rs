@@ -38,10 +38,10 @@ fn sleep_until<T>(port: &mut Port, mut done: impl FnMut(&mut Port) -> Option<T>)
             break value;
         }
         port.rail.set_sleeping(true);
-        port.rail.poll(&mut port.events);
         if let Some(value) = done(port) {
             break value;
         }
+        port.rail.poll(&mut port.events);
         assert!(port.wakes_within(LIMIT), "a wake was lost");
         port.rail.set_sleeping(false);
         port.tick();

@@ -175,8 +175,8 @@ impl FastPath {
         if current && frames_landed && space_landed {
             (self.nap, self.must_ask) = (Nap::Safe, false);
         } else {
-            // Each answer wakes us to look again, unless the engine has a frame to read anyway.
-            self.must_ask |= !space_landed || matches!(self.peek(), Ok(None));
+            // Each answer wakes us to look again.
+            self.must_ask = true;
         }
     }
 

@@ -1,0 +1,114 @@
+//! Whole endpoints on verbs: floods and deaths.
+
+use std::time::Duration;
+
+use prepost::{Bytes, BytesMut, Cause, Filter};
+
+use crate::{common::*, expect, on_device, send, work};
+
+/// `queues::a_frame_beyond_the_credit_gets_a_receiver_not_ready_error` is this test's control.
+#[test]
+#[ignore = "needs an RDMA device"]
+fn floods_both_ways_at_the_smallest_window_never_find_the_receiver_unready() {
+    fn flood(endpoint: &mut prepost::Endpoint, peer: prepost::PeerId) {
+        let len = |n: u64| [8, 1000, 5000][n as usize % 3];
+        let sends = (0..900).map(|n| endpoint.start_send((peer, n), pattern(n, len(n)).into()));
+        let sends: Vec<_> = sends.map(Result::unwrap).collect();
+        (0..900).for_each(|n| expect(endpoint, peer, n, len(n)));
+        sends.into_iter().for_each(|n| endpoint.wait(n, PATIENCE).unwrap().result.unwrap());
+        assert!(work(endpoint).receive_requests > 900);
+        assert_eq!((endpoint.stats().bytes_reserved, endpoint.stats().peers_failed), (0, 0));
+    }
+    for shared in ["on", "off"] {
+        let settings = on_device(&format!("window_limit=4 rings=0 verbs_shared_queue={shared}"));
+        let mut endpoint = open(&settings);
+        let (mut other, peer) = spawn_peer(&mut endpoint, &settings, (), |mut side, ()| {
+            flood(&mut side.endpoint, side.peer);
+            side.line.barrier(&mut side.endpoint);
+        });
+        flood(&mut endpoint, peer);
+        other.line.barrier(&mut endpoint);
+        other.join();
+    }
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn senders_that_burst_into_one_small_shared_queue_all_get_through() {
+    let settings = on_device("verbs_shared_queue=on rings=0 pool_limit=64K budget=64K");
+    let mut endpoint = open(&settings);
+    let role =
+        |mut side: Side, ()| (0..200).for_each(|n| send(&mut side.endpoint, side.peer, n, 900));
+    let senders = [(); 5].map(|()| spawn_peer(&mut endpoint, &settings, (), role));
+    for (_, peer) in &senders {
+        (0..200).for_each(|n| expect(&mut endpoint, *peer, n, 900));
+    }
+    assert_eq!(endpoint.stats().peers_failed, 0);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_peer_killed_in_mid_transfer_fails_its_requests_and_leaves_nothing_pinned() {
+    const LEN: usize = 2 << 20;
+    for single_copy in ["read", "write"] {
+        isolated(on_device(&format!("single_copy={single_copy}")), |settings| {
+            let mut endpoint = open(&settings);
+            let (_survivor, other) = spawn_peer(&mut endpoint, &settings, (), |mut side, ()| {
+                (0..2).for_each(|n| send(&mut side.endpoint, side.peer, n, 8));
+                side.line.barrier(&mut side.endpoint);
+            });
+            expect(&mut endpoint, other, 0, 8);
+            let (descriptors, pinned) = (Usage::now().descriptors, Usage::now().pinned);
+            let (mut victim, peer) = spawn_peer(&mut endpoint, &settings, (), |mut side, ()| {
+                let payload = Bytes::from(vec![1; LEN]);
+                for _ in 0..4 {
+                    side.endpoint.start_send((side.peer, 1), payload.clone()).unwrap();
+                }
+                poll_until(&mut side.endpoint, |_| false);
+            });
+            let from_victim = Filter::any().source(peer);
+            let receives = [(); 5]
+                .map(|()| endpoint.start_recv(from_victim, BytesMut::with_capacity(LEN)).unwrap());
+            let unmatched = endpoint.start_send((peer, 1), vec![2; LEN].into()).unwrap();
+            poll_until(&mut endpoint, |_| Usage::now().pinned > pinned + LEN);
+            victim.kill();
+            drop(victim);
+            for request in [unmatched, receives[4]] {
+                let error = endpoint.wait(request, PATIENCE).unwrap().result.unwrap_err();
+                assert_eq!(lost(error, peer), Cause::Died);
+            }
+            for request in &receives[..4] {
+                match endpoint.wait(*request, PATIENCE).unwrap() {
+                    prepost::Completion { result: Err(error), .. } => drop(lost(error, peer)),
+                    prepost::Completion { buffer: prepost::Buffer::Filled(bytes), .. } => {
+                        assert!(bytes == vec![1; LEN]);
+                    }
+                    other => panic!("{other:?}"),
+                }
+            }
+            expect(&mut endpoint, other, 1, 8);
+            poll_until(&mut endpoint, |_| {
+                Usage::now().pinned <= pinned && Usage::now().descriptors == descriptors
+            });
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_stopped_peer_is_not_taken_for_dead() {
+    let settings = on_device("timeout=2s");
+    let mut endpoint = open(&settings);
+    let (other, peer) = spawn_peer(&mut endpoint, &settings, (), |mut side, ()| {
+        (0..40).for_each(|n| expect(&mut side.endpoint, side.peer, n, 8000));
+    });
+    (0..20).for_each(|n| send(&mut endpoint, peer, n, 8000));
+    other.stop();
+    for n in 20..40 {
+        endpoint.start_send((peer, n), pattern(n, 8000).into()).unwrap();
+    }
+    poll_for(&mut endpoint, Duration::from_secs(3));
+    other.resume();
+    endpoint.close(PATIENCE).unwrap();
+    other.join();
+}
