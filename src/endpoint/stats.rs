@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, fs, io};
 use serde::Serialize;
 
 use super::Endpoint;
-use crate::{AdapterWork, Error, OneSidedStats, Protocols, Result, protocol::Engine, rail::RailSet};
+use crate::{
+    AdapterWork, Error, OneSidedStats, Protocols, Result, protocol::Engine, rail::RailSet,
+};
 
 /// What an endpoint has done, and what it holds now.
 #[derive(Clone, Debug, Default, Serialize)]

@@ -32,18 +32,22 @@ fn a_missing_device_is_named_and_the_other_rails_work_without_it() {
     expect(&mut endpoint, peer, 1, 8);
 }
 
-/// Lets this process lock `more` bytes beyond what it has, even if it is root.
-fn limit_locked_memory(more: usize) {
+/// Makes the limit bind root too. A device that is open already would stop working.
+fn give_up_privilege() {
     let mut sets = capabilities(None).unwrap();
     sets.effective.remove(CapabilitySet::IPC_LOCK);
     set_capabilities(None, sets).unwrap();
+}
+
+/// Lets this process lock `more` bytes beyond what it has.
+fn limit_locked_memory(more: usize) {
     let current = Some((Usage::now().pinned + more) as u64);
     setrlimit(Resource::Memlock, Rlimit { current, ..getrlimit(Resource::Memlock) }).unwrap();
 }
 
 #[test]
 #[ignore = "needs an RDMA device"]
-fn with_little_locked_memory_at_either_end_large_messages_are_copied() {
+fn with_little_locked_memory_large_messages_are_copied_in_both_directions() {
     fn exchange(endpoint: &mut Endpoint, peer: prepost::PeerId, limited: bool) {
         if limited {
             limit_locked_memory(32 << 10);
@@ -55,18 +59,16 @@ fn with_little_locked_memory_at_either_end_large_messages_are_copied() {
         }
         assert!(!limited || work(endpoint).registrations == 0);
     }
-    for both in [false, true] {
-        isolated(both, |both| {
-            let mut endpoint = open(&on_device(""));
-            let (other, peer) =
-                spawn_peer(&mut endpoint, &on_device(""), both, |mut side, both| {
-                    exchange(&mut side.endpoint, side.peer, both);
-                });
-            exchange(&mut endpoint, peer, true);
-            endpoint.close(PATIENCE).unwrap();
-            other.join();
+    isolated((), |()| {
+        give_up_privilege();
+        let mut endpoint = open(&on_device(""));
+        let (other, peer) = spawn_peer(&mut endpoint, &on_device(""), (), |mut side, ()| {
+            exchange(&mut side.endpoint, side.peer, false);
         });
-    }
+        exchange(&mut endpoint, peer, true);
+        endpoint.close(PATIENCE).unwrap();
+        other.join();
+    });
 }
 
 #[test]
@@ -74,6 +76,7 @@ fn with_little_locked_memory_at_either_end_large_messages_are_copied() {
 fn with_too_little_locked_memory_to_open_the_rail_the_error_names_the_limit() {
     for bytes in [0, 16 << 10] {
         isolated(bytes, |bytes| {
+            give_up_privilege();
             limit_locked_memory(bytes);
             let opened = Endpoint::builder().set("rails", format!("verbs:{}", device())).open();
             let error = opened.err().unwrap().to_string();
@@ -86,6 +89,7 @@ fn with_too_little_locked_memory_to_open_the_rail_the_error_names_the_limit() {
 #[ignore = "needs an RDMA device"]
 fn with_too_little_locked_memory_for_one_more_peer_the_error_names_the_limit() {
     isolated((), |()| {
+        give_up_privilege();
         let mut endpoint = open(&on_device("rings=0"));
         limit_locked_memory(0);
         let mut others = Vec::new();
@@ -127,7 +131,7 @@ fn new_memory_at_an_old_address_is_what_is_sent_and_filled() {
     });
     (0..3).fold(ptr::null_mut(), |at, n| {
         let buffer = remap(at);
-        endpoint.recv((peer, n), buffer, PATIENCE).unwrap();
+        endpoint.recv((peer, n), buffer, None).unwrap();
         assert_pattern(n, buffer);
         buffer.as_mut_ptr()
     });

@@ -14,7 +14,7 @@ mod soft_roce;
 mod transfers;
 
 use common::{PATIENCE, assert_pattern, pattern};
-use prepost::{AdapterWork, Endpoint, Filter, PeerId};
+use prepost::{AdapterWork, Buffer, BytesMut, Endpoint, Filter, PeerId};
 
 /// The device under test: Soft-RoCE's first, unless `RDMA_DEVICE` names another.
 fn device() -> String {
@@ -28,13 +28,19 @@ fn on_device(more: &str) -> String {
 
 /// Sends `len` bytes that follow from `seed`, which is also the tag.
 fn send(endpoint: &mut Endpoint, peer: PeerId, seed: u64, len: usize) {
-    endpoint.send((peer, seed), &pattern(seed, len), PATIENCE).unwrap();
+    let request = endpoint.start_send((peer, seed), pattern(seed, len).into()).unwrap();
+    endpoint.wait(request, PATIENCE).unwrap().result.unwrap();
 }
 
-/// Fails unless the next message from `peer` is the one from [`send`].
+/// Fails unless the next message from `peer` is the one from [`send`]. Neither call blocks with a
+/// deadline, which would keep the adapter away from the buffers.
 fn expect(endpoint: &mut Endpoint, peer: PeerId, seed: u64, len: usize) {
-    let mut buffer = vec![0; len];
-    let envelope = endpoint.recv(Filter::any().source(peer), &mut buffer, PATIENCE).unwrap();
+    let request = endpoint.start_recv(Filter::any().source(peer), BytesMut::with_capacity(len));
+    let completion = endpoint.wait(request.unwrap(), PATIENCE).unwrap();
+    completion.result.unwrap();
+    let (Some(envelope), Buffer::Filled(buffer)) = (completion.envelope, completion.buffer) else {
+        panic!("the receive gave nothing back");
+    };
     assert_eq!((envelope.tag.0, envelope.len), (seed, len as u64));
     assert_pattern(seed, &buffer);
 }
