@@ -24,6 +24,16 @@ pub fn builder(settings: &str) -> Builder {
     pairs.fold(Endpoint::builder(), |builder, (name, value)| builder.set(name, value))
 }
 
+/// The RDMA device under test: Soft-RoCE's first, unless `RDMA_DEVICE` names another.
+pub fn device() -> String {
+    std::env::var("RDMA_DEVICE").unwrap_or("rxe0".into())
+}
+
+/// The setting that selects [`device`], followed by `more`.
+pub fn on_device(more: &str) -> String {
+    format!("rails=verbs:{} {more}", device())
+}
+
 /// Polls `endpoint` until `done` is true.
 #[track_caller]
 pub fn poll_until(endpoint: &mut Endpoint, mut done: impl FnMut(&mut Endpoint) -> bool) {

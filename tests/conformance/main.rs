@@ -90,3 +90,23 @@ rail!(tcp_packets, "rails=tcp:lo single_copy=off headroom=24");
 rail!(tcp_smallest_window, "rails=tcp:lo rings=0 window_limit=4 eager_limit=64K");
 rail!(tcp_no_budget, "rails=tcp:lo budget=0 pool_limit=0");
 rail!(tcp_restless, "rails=tcp:lo idle=1ms");
+
+macro_rules! verbs {
+    ($name:ident, $settings:expr) => {
+        rail!(
+            #[ignore = "needs an RDMA device"]
+            $name,
+            $settings,
+            Rig::SlowProcesses
+        );
+    };
+}
+
+verbs!(verbs_shared_queue, &crate::common::on_device("verbs_shared_queue=on"));
+verbs!(
+    verbs_own_queues,
+    &crate::common::on_device("verbs_shared_queue=off rings=0 verbs_mtu=1024")
+);
+verbs!(verbs_restless, &crate::common::on_device("single_copy=write idle=10ms"));
+verbs!(soft_roce_two_rails, "rails=verbs:rxe0,verbs:rxe1");
+verbs!(soft_roce_with_tcp, "rails=verbs:rxe0,tcp:lo");

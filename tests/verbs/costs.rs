@@ -2,7 +2,7 @@
 
 use prepost::{AdapterWork, Bytes, Endpoint, Filter, PeerId};
 
-use crate::{common::*, on_device, work};
+use crate::{common::*, work};
 
 /// Send requests, their doorbells, receive requests, completions and registrations, for each
 /// message and both ends together.

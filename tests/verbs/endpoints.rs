@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use prepost::{Bytes, BytesMut, Cause, Filter};
 
-use crate::{common::*, expect, on_device, send, work};
+use crate::{common::*, expect, is_readable_within, send, work};
 
 /// `queues::a_frame_beyond_the_credit_gets_a_receiver_not_ready_error` is this test's control.
 #[test]
@@ -109,6 +109,56 @@ fn a_stopped_peer_is_not_taken_for_dead() {
     }
     poll_for(&mut endpoint, Duration::from_secs(3));
     other.resume();
+    endpoint.close(PATIENCE).unwrap();
+    other.join();
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_parked_endpoint_with_rings_sleeps_until_a_frame_wakes_it() {
+    let mut endpoint = open(&on_device("idle=1h"));
+    let (mut other, peer) = spawn_peer(&mut endpoint, &on_device("idle=1h"), (), |mut side, ()| {
+        for n in 0..41 {
+            if n == 40 {
+                side.line.hear::<()>();
+            }
+            send(&mut side.endpoint, side.peer, n, 8);
+            expect(&mut side.endpoint, side.peer, n, 8);
+        }
+    });
+    for n in 0..40 {
+        expect(&mut endpoint, peer, n, 8);
+        send(&mut endpoint, peer, n, 8);
+    }
+    assert_eq!(endpoint.stats().rings, 1);
+    let quiet = Duration::from_millis(500);
+    while endpoint.park(Some(quiet)) {}
+    let completions = work(&endpoint).completions;
+    assert!(endpoint.arm().is_some());
+    assert!(!is_readable_within(endpoint.descriptor().unwrap(), quiet));
+    assert_eq!(work(&endpoint).completions, completions);
+    other.line.say(());
+    assert!(is_readable_within(endpoint.descriptor().unwrap(), LIMIT));
+    expect(&mut endpoint, peer, 40, 8);
+    send(&mut endpoint, peer, 40, 8);
+    other.join();
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn sends_that_are_parked_for_want_of_budget_pin_nothing() {
+    let mut endpoint = open(&on_device(""));
+    let (mut other, peer) =
+        spawn_peer(&mut endpoint, &on_device("budget=0"), (), |mut side, ()| {
+            side.line.barrier(&mut side.endpoint);
+            (0..50).for_each(|n| expect(&mut side.endpoint, side.peer, n, 20_000));
+        });
+    for n in 0..50 {
+        endpoint.start_send((peer, n), pattern(n, 20_000).into()).unwrap();
+    }
+    poll_until(&mut endpoint, |endpoint| endpoint.stats().protocols.parked == 50);
+    other.line.barrier(&mut endpoint);
+    assert_eq!(work(&endpoint).registrations, 0);
     endpoint.close(PATIENCE).unwrap();
     other.join();
 }

@@ -15,9 +15,11 @@ use prepost::{
         },
     },
 };
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::{common::LIMIT, device};
+use crate::{
+    common::{LIMIT, device},
+    is_readable_within,
+};
 
 pub struct Port {
     pub rail: Box<dyn Fabric>,
@@ -99,9 +101,7 @@ impl Port {
 
     /// Whether the descriptor becomes readable within `limit`.
     pub fn wakes_within(&self, limit: Duration) -> bool {
-        let descriptor = self.rail.descriptor().unwrap();
-        let limit = Timespec::try_from(limit).unwrap();
-        poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&limit)).unwrap() == 1
+        is_readable_within(self.rail.descriptor().unwrap(), limit)
     }
 
     /// Commits a frame, and leaves the flush to the caller.

@@ -1,4 +1,4 @@
-//! What the machine may do to a verbs rail: have no device, limit locked memory, remap and fork.
+//! What the machine may do to a verbs rail: have no limit locked memory, remap and fork.
 
 use std::{ptr, slice};
 
@@ -12,7 +12,7 @@ use rustix::{
     thread::{CapabilitySet, capabilities, set_capabilities},
 };
 
-use crate::{common::*, device, expect, on_device, send, work};
+use crate::{common::*, expect, send, work};
 
 const MIB: usize = 1 << 20;
 

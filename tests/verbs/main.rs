@@ -8,23 +8,17 @@ mod costs;
 mod endpoints;
 mod ends;
 mod machine;
+mod one_sided;
 mod queues;
 mod rings;
 mod soft_roce;
 mod transfers;
 
+use std::{os::fd::BorrowedFd, time::Duration};
+
 use common::{PATIENCE, assert_pattern, pattern};
 use prepost::{AdapterWork, Buffer, BytesMut, Endpoint, Filter, PeerId};
-
-/// The device under test: Soft-RoCE's first, unless `RDMA_DEVICE` names another.
-fn device() -> String {
-    std::env::var("RDMA_DEVICE").unwrap_or("rxe0".into())
-}
-
-/// The setting that selects [`device`], followed by `more`.
-fn on_device(more: &str) -> String {
-    format!("rails=verbs:{} {more}", device())
-}
+use rustix::event::{PollFd, PollFlags, poll};
 
 /// Sends `len` bytes that follow from `seed`, which is also the tag.
 fn send(endpoint: &mut Endpoint, peer: PeerId, seed: u64, len: usize) {
@@ -48,4 +42,9 @@ fn expect(endpoint: &mut Endpoint, peer: PeerId, seed: u64, len: usize) {
 /// What the endpoint has asked of its only adapter.
 fn work(endpoint: &Endpoint) -> AdapterWork {
     endpoint.stats().rails.values().find_map(|rail| rail.adapter).unwrap()
+}
+
+fn is_readable_within(descriptor: BorrowedFd<'_>, limit: Duration) -> bool {
+    let mut watched = [PollFd::new(&descriptor, PollFlags::IN)];
+    poll(&mut watched, Some(&limit.try_into().unwrap())).unwrap() == 1
 }

@@ -5,8 +5,7 @@ use std::time::Duration;
 use prepost::{Cause, internals::Settings};
 
 use crate::{
-    common::{LIMIT, pattern},
-    device,
+    common::{LIMIT, device, pattern},
     ends::Port,
 };
 

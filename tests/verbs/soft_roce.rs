@@ -1,6 +1,9 @@
 //! What needs the guest's two devices. Some of these cut links, so they run one at a time.
 
-use std::{fs, process::Command};
+use std::{
+    env, fs,
+    process::{self, Command, Stdio},
+};
 
 use prepost::{Endpoint, PeerId};
 use serde_json::Value;
@@ -13,17 +16,17 @@ fn bytes_sent(endpoint: &Endpoint, rail: &str) -> u64 {
     endpoint.stats().rails.get(rail).map_or(0, |rail| rail.bytes_sent)
 }
 
-#[test]
-#[ignore = "needs the Soft-RoCE guest"]
-fn perf_bandwidth_puts_at_least_a_quarter_on_each_of_two_rails() {
-    let folder = std::env::temp_dir().join(format!("verbs-stats-{}", std::process::id()));
+/// Runs `prepost` on both rails, and returns its output and the bytes that each rail carried.
+fn on_both_rails(arguments: &[&str]) -> (String, [u64; 2]) {
+    let folder = env::temp_dir().join(format!("stats-{}-{}", process::id(), arguments[0]));
     let output = Command::new(env!("CARGO_BIN_EXE_prepost"))
-        .args(["perf", "bandwidth", "--size", "1048576", "--json"])
+        .args(arguments)
         .env("PREPOST_RAILS", "verbs:rxe0,verbs:rxe1")
         .env("PREPOST_STATS", &folder)
+        .stderr(Stdio::inherit())
         .output()
         .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success(), "{output:?}");
     let mut sent = [0; 2];
     for file in fs::read_dir(&folder).unwrap() {
         let stats: Value =
@@ -33,10 +36,25 @@ fn perf_bandwidth_puts_at_least_a_quarter_on_each_of_two_rails() {
         }
     }
     println!("bytes on each rail: {sent:?}");
-    assert!(
-        sent.iter().all(|&bytes| bytes > 1 << 20 && 4 * bytes >= sent[0] + sent[1]),
-        "{sent:?}"
-    );
+    (String::from_utf8(output.stdout).unwrap(), sent)
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn perf_bandwidth_puts_at_least_a_quarter_on_each_of_two_rails() {
+    let (_, sent) = on_both_rails(&["perf", "bandwidth", "--size", "1048576"]);
+    assert!(sent.iter().all(|&bytes| bytes > 1 << 20 && 4 * bytes >= sent[0] + sent[1]));
+}
+
+/// The suite builds the provider and the program.
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn an_mpi_program_passes() {
+    let launch = "mpi -- orterun --allow-run-as-root --oversubscribe --mca plm isolated -n 2";
+    let program = concat!(env!("CARGO_TARGET_TMPDIR"), "/mpi-messages");
+    let (output, sent) = on_both_rails(&launch.split(' ').chain([program]).collect::<Vec<_>>());
+    assert!(output.contains("passed"), "{output}");
+    assert!(sent.iter().all(|&bytes| bytes > 1 << 20));
 }
 
 #[test]

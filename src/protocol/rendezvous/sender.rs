@@ -73,14 +73,16 @@ pub fn announce<R: Rail>(
     };
     let mode = core.fabric.settings.single_copy;
     let parked = send.could_be_eager(memory.len(), connection);
-    if matches!(mode, SingleCopy::Auto | SingleCopy::Read) && !send.timed {
+    // An adapter would pin each parked payload, and frames are the faster way for those anyway.
+    let direct = !parked || connection.channels[0].abilities.cpu_copies;
+    if direct && matches!(mode, SingleCopy::Auto | SingleCopy::Read) && !send.timed {
         expose(&mut core.fabric, connection, &mut send.rendezvous, memory);
     }
     let offer = Offer {
         send: request.to_wire(),
         len: memory.len() as u64,
         parked,
-        writes: may_write(mode, send, connection, 0),
+        writes: direct && may_write(mode, send, connection, 0),
         remote: (send.rendezvous.via != 0).then_some(send.rendezvous.exposed),
     };
     let label = send.label.with_ack(false);
