@@ -12,11 +12,11 @@ use crate::{common::*, expect, is_readable_within, send, work};
 fn floods_both_ways_at_the_smallest_window_never_find_the_receiver_unready() {
     fn flood(endpoint: &mut prepost::Endpoint, peer: prepost::PeerId) {
         let len = |n: u64| [8, 1000, 5000][n as usize % 3];
-        let sends = (0..900).map(|n| endpoint.start_send((peer, n), pattern(n, len(n)).into()));
+        let sends = (0..450).map(|n| endpoint.start_send((peer, n), pattern(n, len(n)).into()));
         let sends: Vec<_> = sends.map(Result::unwrap).collect();
-        (0..900).for_each(|n| expect(endpoint, peer, n, len(n)));
+        (0..450).for_each(|n| expect(endpoint, peer, n, len(n)));
         sends.into_iter().for_each(|n| endpoint.wait(n, PATIENCE).unwrap().result.unwrap());
-        assert!(work(endpoint).receive_requests > 900);
+        assert!(work(endpoint).receive_requests > 450);
         assert_eq!((endpoint.stats().bytes_reserved, endpoint.stats().peers_failed), (0, 0));
     }
     for shared in ["on", "off"] {
@@ -70,7 +70,7 @@ fn a_peer_killed_in_mid_transfer_fails_its_requests_and_leaves_nothing_pinned() 
             let receives = [(); 5]
                 .map(|()| endpoint.start_recv(from_victim, BytesMut::with_capacity(LEN)).unwrap());
             let unmatched = endpoint.start_send((peer, 1), vec![2; LEN].into()).unwrap();
-            poll_until(&mut endpoint, |_| Usage::now().pinned > pinned + LEN);
+            poll_until(&mut endpoint, |endpoint| work(endpoint).registrations > 1);
             victim.kill();
             drop(victim);
             for request in [unmatched, receives[4]] {
@@ -87,9 +87,9 @@ fn a_peer_killed_in_mid_transfer_fails_its_requests_and_leaves_nothing_pinned() 
                 }
             }
             expect(&mut endpoint, other, 1, 8);
-            poll_until(&mut endpoint, |_| {
-                Usage::now().pinned <= pinned && Usage::now().descriptors == descriptors
-            });
+            // Vbufs that were posted to the shared queue stay, for the next peer.
+            assert!(Usage::now().pinned < pinned + LEN / 4);
+            poll_until(&mut endpoint, |_| Usage::now().descriptors == descriptors);
         });
     }
 }

@@ -83,7 +83,7 @@ fn a_reader_sleeps_soundly_until_a_writer_that_never_polls_writes() {
 fn a_link_gets_one_ring_after_another() {
     let ((mut a, ab), (mut b, ba)) = ringed();
     for _ in 0..3 {
-        for n in 0..20 {
+        for n in 0..40 {
             a.until(|a| try_write(a, ab, &pattern(n, 5000)));
             assert_eq!(b.until(|b| try_read(b, ba)), pattern(n, 5000));
         }

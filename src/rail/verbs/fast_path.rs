@@ -55,7 +55,8 @@ pub struct FastPath {
     retired: Option<Box<Pinned>>,
     frames_read: u32,
     frames_written: u32,
-    owes_space: bool,
+    /// The count of freed quarters, if the peer has yet to be sent it.
+    owed_space: Option<u8>,
     /// The last of the peer's naps that we have ended.
     woken: u8,
     nap: Nap,
@@ -73,7 +74,7 @@ impl FastPath {
             retired: None,
             frames_read: 0,
             frames_written: 0,
-            owes_space: false,
+            owed_space: None,
             woken: 0,
             nap: Nap::Untold,
             asking: None,
@@ -99,7 +100,7 @@ impl FastPath {
     }
 
     pub fn close(&mut self) {
-        (self.incoming, self.owes_space) = (None, false);
+        (self.incoming, self.owed_space) = (None, None);
     }
 
     #[inline]
@@ -107,17 +108,14 @@ impl FastPath {
         self.incoming.as_ref().map_or(Ok(None), |it| it.reader.peek(it.ring.block.span()))
     }
 
-    /// Returns whether the writer is now owed space.
+    /// Returns whether the writer must be told of free space now. One quarter can wait to share
+    /// the doorbell of a frame.
     #[inline]
     pub fn release(&mut self, len: usize) -> bool {
         self.frames_read = self.frames_read.wrapping_add(1);
         let incoming = self.incoming.as_mut();
         let freed = incoming.and_then(|it| it.reader.release(it.ring.block.span_mut(), len));
-        if let Some(freed) = freed {
-            self.control.fields().progress.freed.store(freed, Release);
-            self.owes_space = true;
-        }
-        freed.is_some()
+        freed.is_some_and(|freed| self.owed_space.replace(freed).is_some())
     }
 
     pub fn attach(&mut self, device: &Arc<Device>, ring: Remote) -> bool {
@@ -185,8 +183,9 @@ impl FastPath {
     pub fn stage_chores(&mut self, sends: &mut Sends, sleeping: bool) {
         let fields = self.control.fields();
         let wrote = fields.progress.frames.load(Relaxed) != self.frames_written;
-        if wrote || self.owes_space {
-            if std::mem::take(&mut self.owes_space) {
+        if wrote || self.owed_space.is_some() {
+            if let Some(freed) = self.owed_space.take() {
+                fields.progress.freed.store(freed, Release);
                 let (op, local) = self.control.write_freed();
                 sends.stage(op, local, Hold::Nothing);
             }

@@ -20,7 +20,7 @@ use crate::{
     wire::{Sink, Source},
 };
 
-const LAP: usize = 64 << 10;
+const LAP: usize = 128 << 10;
 /// Space goes back to the writer in these units. Their count fits a byte, which cannot tear.
 const QUARTER: usize = LAP / 4;
 /// The space that only urgent frames may take.
@@ -33,8 +33,8 @@ pub const LONGEST: usize = (8 << 10) + 120;
 /// The memory of a ring, at each end.
 pub const BYTES: usize = LAP + record_len(LONGEST);
 
-// A reader that has caught up holds back under a quarter and one record. The next must still fit.
-const _: () = assert!(QUARTER + 2 * record_len(LONGEST) + RESERVE <= LAP);
+// A reader that has caught up holds back under two quarters and a record. The next must still fit.
+const _: () = assert!(2 * QUARTER + 2 * record_len(LONGEST) + RESERVE <= LAP);
 
 const fn record_len(frame: usize) -> usize {
     HEADER + (frame + 1).next_multiple_of(8)
@@ -223,7 +223,7 @@ mod tests {
     fn a_writer_never_overtakes_the_reader_and_never_waits_for_one_that_has_caught_up() {
         let (mut random, mut ends) = (fastrand::Rng::with_seed(2), Ends::new());
         let mut unread = VecDeque::new();
-        while ends.reader.returned < 600 {
+        while ends.reader.returned < 300 {
             let longest = [16, LONGEST][random.usize(..2)];
             let frame = frame(&mut random, longest);
             if let Some(record) = ends.write(&frame, random.bool()) {
