@@ -95,7 +95,9 @@ def build(source: Path, mpi: str | None = None, libraries: Sequence[str] = ()) -
     return program
 
 
-def mpiexec(stack: Stack, ranks: int, program: str, args: list[str], bind: bool = True) -> list[str]:
+def mpiexec(
+    stack: Stack, ranks: int, program: str, args: list[str], bind: bool = True
+) -> list[str]:
     """The command that runs `program` (a C source is compiled first) on `stack`."""
     if program.endswith(".c"):
         program = str(build(Path(program), stack.mpi))
