@@ -5,6 +5,7 @@ mod common;
 mod completion;
 mod matching;
 mod memory;
+mod one_sided;
 mod rig;
 mod side;
 mod transfers;
@@ -26,6 +27,12 @@ macro_rules! with_scenarios {
             matching::a_claimed_message_is_kept_for_its_claim,
             completion::a_send_completes_no_sooner_than_its_level,
             completion::a_cancelled_request_takes_and_leaves_nothing,
+            one_sided::puts_and_gets_touch_their_range_and_no_more,
+            one_sided::a_refused_operation_says_why_and_touches_nothing,
+            one_sided::atomics_and_short_copies_take_effect_in_order,
+            one_sided::blocking_calls_reach_a_region_until_it_is_withdrawn,
+            one_sided::the_death_of_the_target_ends_every_operation,
+            one_sided::registers_can_be_written_and_read_back,
             completion::a_death_fails_open_requests_and_calls_the_handler_once
         );
     };
