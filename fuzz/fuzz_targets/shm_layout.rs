@@ -143,4 +143,7 @@ fn play(mut input: Unstructured<'_>) -> Result<()> {
     Ok(())
 }
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = play(Unstructured::new(bytes)));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    // An error only means that the input ended.
+    let _ = play(Unstructured::new(bytes));
+});
