@@ -35,9 +35,7 @@ fn job(settings: &str, programs: &[&[Step]]) -> (Vec<Process>, String) {
                 match step {
                     Send(to, tag) => endpoint.send((peers[to], tag), b"four", None).unwrap(),
                     SendAndWaitForMatch(to) => {
-                        endpoint
-                            .send(To::new(peers[to], 5).until(Level::Matched), b"", None)
-                            .unwrap();
+                        _ = endpoint.send(To::new(peers[to], 5).until(Level::Matched), b"", None);
                     }
                     Flood(to) => (0..1000).for_each(|_| {
                         endpoint.start_send((peers[to], 6), vec![0; 1500].into()).unwrap();
@@ -45,7 +43,7 @@ fn job(settings: &str, programs: &[&[Step]]) -> (Vec<Process>, String) {
                     Receive(from, tag) => {
                         let filter =
                             from.map_or(Filter::tag(tag), |from| (peers[from], tag).into());
-                        endpoint.recv(filter, &mut [0; 8], None).unwrap();
+                        _ = endpoint.recv(filter, &mut [0; 8], None);
                     }
                     Put(to) => _ = endpoint.start_put((peers[to], Key(0), 0), vec![0].into()),
                     ReceiveAndCompute => {
