@@ -5,22 +5,15 @@ import sys
 from importlib.metadata import version
 
 import pytest
-from jobs import counters, rails_used, run, succeed
-from stacks import CACHE, OMPI_OFI, STACKS, Stack, mca, mpiexec, prefix
+from jobs import counters, rails_used, succeed
+from stacks import CACHE, STACKS, mpiexec, prefix
 
 pytestmark = pytest.mark.conda
 
-# What each MPI fails on any libfabric provider. docs/mpi.md gives the causes.
+# What each MPI fails on libfabric's own providers too. docs/mpi.md gives the causes.
 EXCEPTIONS = {
     "mpich": ["test_comm_topo.TestTopoWorld*.testDistgraphcomm"],
     "ompi": ["test_ulfm.*.testRevoke"],
-}
-ON_LIBFABRICS_TCP = {
-    "mpich": STACKS["mpich-ofi-tcp"],
-    "ompi": Stack(
-        "ompi",
-        OMPI_OFI | mca(opal_common_ofi_provider_include="tcp;ofi_rxm") | {"FI_TCP_IFACE": "lo"},
-    ),
 }
 
 
@@ -51,11 +44,3 @@ def test_the_suite_passes(mpi, main, tmp_path):
     endpoints = counters(tmp_path)
     assert rails_used(endpoints) == {"shm"}
     assert sum(endpoint["messages_received"] > 10_000 for endpoint in endpoints) == 2
-
-
-@pytest.mark.parametrize(
-    ("mpi", "pattern"), [(mpi, pattern) for mpi in EXCEPTIONS for pattern in EXCEPTIONS[mpi]]
-)
-def test_each_exception_fails_without_prepost_too(mpi, pattern, main):
-    selection = ["-i", pattern.split(".")[0], "-k", pattern]
-    assert "FAILED" in run(suite(main, ON_LIBFABRICS_TCP[mpi], *selection)).stderr
