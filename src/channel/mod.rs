@@ -13,7 +13,7 @@ use crate::{
     error::Fault,
     ids::LinkId,
     memory::SpanMut,
-    rail::{Abilities, Event, Events, Rail},
+    rail::{Abilities, Event, Events, Rail, RailSet},
     settings::Settings,
     vbuf::Pool,
     wire::{self, Notice, Stamp},
@@ -172,6 +172,22 @@ impl Channel {
         self.bytes_sent += len as u64;
         self.unflushed = true;
         true
+    }
+
+    /// As [`send`](Self::send) and [`flush`](Self::flush), for data that goes by ring or not at all.
+    #[inline(always)]
+    pub fn send_in_ring<R: RailSet>(
+        &mut self,
+        rails: &mut R,
+        len: usize,
+        write: impl FnOnce(Stamp, SpanMut<'_>),
+    ) -> bool {
+        self.way == Way::Ring
+            && len <= self.frame_limit
+            && rails.ring_send(self.link, len, #[inline(always)] |room| {
+                self.bytes_sent += len as u64;
+                write(Stamp { grant: self.ledger.grant(), starved: false }, room);
+            })
     }
 
     #[inline(never)]

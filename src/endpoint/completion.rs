@@ -34,11 +34,14 @@ pub struct Completion {
 }
 
 impl Completion {
-    #[inline(always)]
-    fn new(request: Request, entry: Entry) -> Self {
-        let Entry { memory, mut buffer, error, work, .. } = entry;
+    fn new(request: Request, entry: &mut Entry) -> Self {
+        let Entry { memory, buffer, error, work, .. } = entry;
+        let mut buffer = match buffer {
+            Buffer::None => Buffer::None,
+            owned => std::mem::take(owned),
+        };
         let fetched = if matches!(work, Work::OneSided) { memory.len() as u64 } else { 0 };
-        let (envelope, part_of) = match work {
+        let (envelope, part_of) = match *work {
             Work::Recv(Recv { envelope, role: Role::PartOf(parent, at), .. }) => {
                 (envelope, Some((parent, at)))
             }
@@ -51,7 +54,7 @@ impl Completion {
             // SAFETY: the receive's memory was the buffer's capacity, and this much has arrived.
             unsafe { bytes.set_len(sent.min(capacity) as usize) };
         }
-        let result = match error {
+        let result = match error.take() {
             Some(error) => Err(*error),
             None if sent > capacity => Err(Error::Truncated { sent, capacity }),
             None => Ok(()),
@@ -62,7 +65,7 @@ impl Completion {
 
 impl<R: RailSet> Endpoint<R> {
     /// The oldest completion that has not been taken. It does not poll.
-    #[inline]
+    #[inline(always)]
     pub fn next_completion(&mut self) -> Option<Completion> {
         let request = self.engine.core.requests.pop_finished()?;
         Some(self.collect(request))
@@ -89,10 +92,13 @@ impl<R: RailSet> Endpoint<R> {
     }
 
     /// Waits for the oldest completion that has not been taken.
-    #[inline]
+    #[inline(always)]
     pub fn wait_any(&mut self, timeout: Option<Duration>) -> Result<Completion> {
         self.block_until(timeout, |engine| engine.core.requests.any_finished());
-        self.next_completion().ok_or(Error::TimedOut)
+        match self.engine.core.requests.pop_finished() {
+            Some(request) => Ok(self.collect(request)),
+            None => Err(Error::TimedOut),
+        }
     }
 
     /// Returns false if the deadline came first.
@@ -108,6 +114,19 @@ impl<R: RailSet> Endpoint<R> {
     /// Frees a finished request that is not in the completion queue.
     #[inline(always)]
     pub(super) fn collect(&mut self, request: Request) -> Completion {
-        Completion::new(request, self.engine.core.requests.remove(request.id()))
+        match self.engine.core.requests.free_if_received(request.id()) {
+            None => self.collect_any(request),
+            envelope => {
+                Completion { request, result: Ok(()), envelope, buffer: Buffer::None, part_of: None }
+            }
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn collect_any(&mut self, request: Request) -> Completion {
+        let requests = &mut self.engine.core.requests;
+        let completion = Completion::new(request, &mut requests[request.id()]);
+        requests.free(request.id());
+        completion
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 
-use super::{Claim, Endpoint, Filter, sending::checked};
+use super::{Claim, Endpoint, Filter, sending::check_pieces};
 use crate::{
     Buffer, Envelope, Error, Request, Result, Segment,
     memory::Scatter,
@@ -31,14 +31,18 @@ impl<R: RailSet> Endpoint<R> {
         timeout: Option<Duration>,
     ) -> Result<Envelope> {
         let filter = filter.into();
+        let buffer = [buffer.into()];
         // SAFETY: this call does not return until the receive has finished or let go of the memory.
-        let memory = unsafe { Scatter::new(&[buffer.into()]) };
-        let entry = Self::entry(&filter, Fate::Await, memory, Role::Plain, timeout.is_some());
+        let memory = || unsafe { Scatter::new(&buffer) };
+        let entry = || Self::entry(&filter, Fate::Await, memory(), Role::Plain, timeout.is_some());
         let request = self.post(&filter, entry)?;
         if !self.wait_until_finished(request, timeout) {
             return Err(self.give_up(request));
         }
-        let completion = self.collect(request);
+        if let Some(envelope) = self.engine.core.requests.free_if_received(request.id()) {
+            return Ok(envelope);
+        }
+        let completion = self.collect_any(request);
         completion.result?;
         completion.envelope.ok_or(Error::Cancelled)
     }
@@ -70,7 +74,7 @@ impl<R: RailSet> Endpoint<R> {
         let memory = unsafe { Scatter::new(&[room]) };
         let mut entry = Self::entry(&filter, Fate::Report, memory, Role::Plain, false);
         entry.buffer = Buffer::Filled(buffer);
-        self.post(&filter, entry)
+        self.post(&filter, || entry)
     }
 
     /// Starts a receive for a message of any length, which comes as [`Buffer::Lent`].
@@ -78,7 +82,7 @@ impl<R: RailSet> Endpoint<R> {
         let filter = filter.into();
         self.post(
             &filter,
-            Self::entry(&filter, Fate::Report, Scatter::default(), Role::Lend, false),
+            || Self::entry(&filter, Fate::Report, Scatter::default(), Role::Lend, false),
         )
     }
 
@@ -94,9 +98,10 @@ impl<R: RailSet> Endpoint<R> {
         buffer: &[Segment],
     ) -> Result<Request> {
         let filter = filter.into();
+        check_pieces(buffer)?;
         // SAFETY: the caller vouches for the memory.
-        let memory = unsafe { checked(buffer)? };
-        self.post(&filter, Self::entry(&filter, Fate::Report, memory, Role::Plain, false))
+        let memory = || unsafe { Scatter::new(buffer) };
+        self.post(&filter, || Self::entry(&filter, Fate::Report, memory(), Role::Plain, false))
     }
 
     /// Starts a receive that takes message after message into `buffer`, each at a multiple of 8
@@ -119,7 +124,7 @@ impl<R: RailSet> Endpoint<R> {
         }
         // SAFETY: the caller vouches for the memory.
         let memory = unsafe { Scatter::new(&[buffer]) };
-        self.post(&filter, Self::entry(&filter, Fate::Report, memory, Role::many(min_free), false))
+        self.post(&filter, || Self::entry(&filter, Fate::Report, memory, Role::many(min_free), false))
     }
 
     /// The envelope of the message that a receive with `filter` would take now. It polls once if
@@ -137,7 +142,7 @@ impl<R: RailSet> Endpoint<R> {
     pub fn discard(&mut self, claim: Claim) -> Result<()> {
         let filter = claim.into();
         let entry = Self::entry(&filter, Fate::Forget, Scatter::default(), Role::Plain, false);
-        self.post(&filter, entry).map(drop)
+        self.post(&filter, || entry).map(drop)
     }
 
     fn peek(&mut self, filter: &Filter) -> Result<Option<Claim>> {
@@ -162,12 +167,12 @@ impl<R: RailSet> Endpoint<R> {
     }
 
     #[inline(always)]
-    fn post(&mut self, filter: &Filter, entry: Entry) -> Result<Request> {
+    fn post(&mut self, filter: &Filter, entry: impl FnOnce() -> Entry) -> Result<Request> {
         let Engine { core, peers, .. } = &mut self.engine;
         core.requests.admit_recv()?;
         let unusual = filter.claim.is_some()
             || filter.source.is_some_and(|peer| peers.connection(peer).is_none());
-        let request = core.requests.open(entry);
+        let request = core.requests.open_with(entry);
         if unusual {
             return self.post_unusual(*filter, request);
         }
@@ -188,7 +193,7 @@ impl<R: RailSet> Endpoint<R> {
             _ => Err(Error::Invalid("the claim is not from this endpoint, or has been used")),
         };
         if let Err(error @ Error::Invalid(_)) = reached {
-            core.requests.remove(request.id());
+            core.requests.free(request.id());
             return Err(error);
         }
         // What a lost peer sent before can still be received.

@@ -10,12 +10,17 @@ use crate::{
     Buffer, Error, Level, Request, Result, Segment, limits,
     memory::{Payload, Scatter, Span},
     protocol::{
-        Engine, eager,
+        Engine, eager, express,
         outgoing::{self, Send},
         request::{Entry, Fate, Work},
     },
     rail::RailSet,
 };
+
+#[inline(always)]
+pub(super) fn check_pieces(segments: &[Segment]) -> Result<()> {
+    limits::check(segments.len(), limits::SEGMENTS as u64, "pieces in a buffer")
+}
 
 /// Checks a caller's buffer against the limits.
 ///
@@ -23,7 +28,7 @@ use crate::{
 /// As for [`Scatter::new`].
 #[inline(always)]
 pub(super) unsafe fn checked(segments: &[Segment]) -> Result<Scatter> {
-    limits::check(segments.len(), limits::SEGMENTS as u64, "pieces in a buffer")?;
+    check_pieces(segments)?;
     // SAFETY: the caller vouches for the memory.
     Ok(unsafe { Scatter::new(segments) })
 }
@@ -41,7 +46,7 @@ impl<R: RailSet> Endpoint<R> {
         if payload.len() <= limits::TRY_SEND
             && to.level == Level::Reusable
             && let Some(connection) = peers.connection_mut(to.peer)
-            && eager::send_now(core, connection, to.label, Span::from(payload))
+            && express::send(core, connection, to.label, Span::from(payload))
         {
             return Ok(());
         }
@@ -56,10 +61,14 @@ impl<R: RailSet> Endpoint<R> {
         }
         let Engine { core, peers, .. } = &mut self.engine;
         let connection = peers.reach(core, to.peer)?;
-        outgoing::pump(core, connection);
+        if connection.pending {
+            outgoing::pump(core, connection);
+        }
         if eager::send_now(core, connection, to.label, Span::from(payload)) {
             return Ok(());
         }
+        // A rail that was busy is tried again at each poll.
+        connection.schedule(core);
         Err(Error::WouldBlock)
     }
 
@@ -76,7 +85,7 @@ impl<R: RailSet> Endpoint<R> {
         timeout: Option<Duration>,
     ) -> Result<()> {
         let to = to.into();
-        if self.send_at_once(to, Span::from(payload), false) {
+        if self.send_express(to, payload.into()) {
             return Ok(());
         }
         self.send_and_wait(to, payload, timeout)
@@ -84,6 +93,9 @@ impl<R: RailSet> Endpoint<R> {
 
     #[inline(never)]
     fn send_and_wait(&mut self, to: To, payload: &[u8], timeout: Option<Duration>) -> Result<()> {
+        if self.send_at_once(to, Span::from(payload), false) {
+            return Ok(());
+        }
         // SAFETY: this call does not return until the send has finished or let go of the memory.
         let memory = unsafe { Scatter::new(&[payload.into()]) };
         let request = self.open_send(to, memory, Buffer::None, Fate::Await, timeout.is_some())?;
@@ -105,7 +117,8 @@ impl<R: RailSet> Endpoint<R> {
     pub fn start_send(&mut self, to: impl Into<To>, payload: Bytes) -> Result<Request> {
         let to = to.into();
         self.engine.core.requests.admit_send()?;
-        if self.send_at_once(to, Span::from(&payload[..]), true) {
+        let bytes = Span::from(&payload[..]);
+        if self.send_express(to, bytes) || self.send_at_once(to, bytes, true) {
             let work = Work::Send(Send::new(to.label, to.level, false));
             let mut entry = Entry::new(Fate::Report, None, Scatter::default(), work);
             entry.buffer = Buffer::Sent(payload);
@@ -134,7 +147,7 @@ impl<R: RailSet> Endpoint<R> {
         // SAFETY: the caller vouches for the memory.
         unsafe {
             if let &[only] = payload
-                && self.send_at_once(to, Span::new(only.ptr, only.len), true)
+                && self.send_express(to, Span::new(only.ptr, only.len))
             {
                 return Ok(None);
             }
@@ -148,15 +161,24 @@ impl<R: RailSet> Endpoint<R> {
     unsafe fn send_pieces(&mut self, to: To, payload: &[Segment]) -> Result<Option<Request>> {
         // SAFETY: the caller vouches for the memory.
         let memory = unsafe { checked(payload)? };
-        if payload.len() != 1 && self.send_at_once(to, &memory, true) {
+        if self.send_at_once(to, &memory, true) {
             return Ok(None);
         }
         self.open_send(to, memory, Buffer::None, Fate::Report, false).map(Some)
     }
 
+    #[inline(always)]
+    fn send_express(&mut self, to: To, payload: Span<'_>) -> bool {
+        let Engine { core, peers, .. } = &mut self.engine;
+        let Some(connection) = peers.connection_mut(to.peer) else { return false };
+        to.level == Level::Reusable
+            && payload.len() <= connection.eager_limit
+            && express::send(core, connection, to.label, payload)
+    }
+
     /// Sends a message in one frame if that completes the send. Where flushing is costly, only the
     /// first send since the last poll goes at once if the others `may_wait`.
-    #[inline(always)]
+    #[inline(never)]
     fn send_at_once(&mut self, to: To, payload: impl Payload, may_wait: bool) -> bool {
         let Engine { core, peers, .. } = &mut self.engine;
         let Some(connection) = peers.connection_mut(to.peer) else { return false };

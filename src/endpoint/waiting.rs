@@ -130,9 +130,15 @@ impl<R: RailSet> Endpoint<R> {
         timeout: Option<Duration>,
         mut done: impl FnMut(&mut Engine<R>) -> bool,
     ) -> bool {
-        if done(&mut self.engine) {
-            return true;
-        }
+        done(&mut self.engine) || self.poll_until(timeout, done)
+    }
+
+    #[inline(never)]
+    fn poll_until(
+        &mut self,
+        timeout: Option<Duration>,
+        mut done: impl FnMut(&mut Engine<R>) -> bool,
+    ) -> bool {
         if self.waiter.armed {
             self.disarm();
         }

@@ -41,6 +41,11 @@ impl Scatter {
         if let &[only] = segments {
             return Self { segments: SmallVec::from_buf_and_len([only; 2], 1), len: only.len };
         }
+        Self::of_pieces(segments)
+    }
+
+    #[inline(never)]
+    fn of_pieces(segments: &[Segment]) -> Self {
         let segments: SmallVec<_> = segments.iter().filter(|s| s.len > 0).copied().collect();
         let len = segments.iter().fold(0, |sum: usize, s: &Segment| sum.saturating_add(s.len));
         Self { segments, len }
@@ -55,6 +60,12 @@ impl Scatter {
     /// Whether there are no bytes.
     pub fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    /// Whether its list of pieces is on the heap.
+    #[inline(always)]
+    pub fn is_allocated(&self) -> bool {
+        self.segments.spilled()
     }
 
     /// The pieces that hold the `len` bytes at `offset`, as far as there are such bytes.
@@ -91,6 +102,9 @@ impl Scatter {
     /// Copies as much of `from` as fits at `offset`, and returns how much that was.
     #[inline(always)]
     pub fn copy_in(&mut self, offset: usize, from: Span<'_>) -> usize {
+        if self.segments.spilled() {
+            return self.copy_in_pieces(offset, from);
+        }
         match *self.segments {
             // SAFETY: `new`'s caller vouches for the memory.
             [only] => unsafe { SpanMut::new(only.ptr, only.len) }.skip(offset).copy_from(from),

@@ -1,5 +1,4 @@
 //! The two loops that drive everything: the poll, and the slower tick.
-#![allow(unsafe_code)]
 
 use std::time::Duration;
 
@@ -49,32 +48,31 @@ impl<R: RailSet> Engine<R> {
     /// Reads what has arrived and sends what can go. Says whether anything happened.
     #[inline]
     pub fn poll(&mut self) -> bool {
-        let core = &mut self.core;
-        core.counters.polls += 1;
+        self.core.counters.polls += 1;
         let (mut active, mut next) = (false, 0);
-        while let Some(&(link, peer)) = core.rings.get(next) {
+        while let Some(&(link, peer)) = self.core.rings.get(next) {
             next += 1;
-            let read = match core.fabric.rails.ring_peek(link) {
-                Ok(None) => continue,
-                Ok(Some(frame)) => {
-                    // SAFETY: a peeked frame stays readable until it is released.
-                    let frame = unsafe { frame.detach() };
-                    let Some(connection) = self.peers.connection_mut(peer) else { continue };
-                    let Some(at) = connection.position(link) else { continue };
-                    incoming::drain_ring(core, connection, at, frame)
-                }
-                Err(fault) => Err(fault),
-            };
-            active = true;
-            if let Err(fault) = read {
-                links::broken(core, &mut self.peers, link, fault);
+            if !matches!(self.core.fabric.rails.ring_peek(link), Ok(None)) {
+                self.read_ring(link, peer);
+                active = true;
             }
         }
+        let core = &mut self.core;
         core.fabric.rails.poll(&mut core.fabric.events);
         if self.has_chores() {
             active |= self.do_chores();
         }
         active
+    }
+
+    #[inline(never)]
+    fn read_ring(&mut self, link: LinkId, peer: PeerId) {
+        if let Some(connection) = self.peers.connection_mut(peer)
+            && let Some(at) = connection.position(link)
+            && let Err(fault) = incoming::drain_ring(&mut self.core, connection, at)
+        {
+            links::broken(&mut self.core, &mut self.peers, link, fault);
+        }
     }
 
     #[inline(always)]

@@ -326,7 +326,10 @@ pub(super) fn fetch_parked<R: RailSet>(
 
 /// The fetch `id` has ended, well or not.
 pub(super) fn fetched<R>(core: &mut Core<R>, id: u32) {
-    let Entry { work, error, .. } = core.requests.remove(id);
+    let entry = &mut core.requests[id];
+    let done = Work::Recv(Recv::new(Role::Plain, false, false));
+    let (work, error) = (std::mem::replace(&mut entry.work, done), entry.error.take());
+    core.requests.free(id);
     let Work::Recv(Recv { role: Role::Fetch(fetch), envelope: Some(envelope), .. }) = work else {
         return;
     };

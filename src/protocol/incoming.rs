@@ -4,7 +4,7 @@
 use super::{
     Core, allowance,
     connection::Connection,
-    eager, failover, inbox, one_sided, outgoing, packetizer,
+    eager, express, failover, inbox, one_sided, outgoing, packetizer,
     registers::{self, Query},
     rendezvous,
 };
@@ -20,7 +20,7 @@ use crate::{
 /// The most frames taken from one ring in one poll, so that a flood starves nobody.
 const BURST: usize = 256;
 
-/// Reads frames from the ring of the channel `at`, beginning with `first`.
+/// Reads frames from the ring of the channel `at`.
 ///
 /// It stops once no receive is left to match. The next frame's cache line may be the one that the
 /// sender is writing, and a frame is better left in the ring than copied out as unexpected.
@@ -29,10 +29,24 @@ pub(super) fn drain_ring<R: RailSet>(
     core: &mut Core<R>,
     connection: &mut Connection,
     at: usize,
-    first: Span<'_>,
 ) -> Result<(), Fault> {
-    let (link, mut frame) = (connection.channels[at].link, first);
+    if express::receive(core, connection, at, BURST) {
+        return Ok(());
+    }
+    drain_any_frames(core, connection, at)
+}
+
+#[inline(never)]
+fn drain_any_frames<R: RailSet>(
+    core: &mut Core<R>,
+    connection: &mut Connection,
+    at: usize,
+) -> Result<(), Fault> {
+    let link = connection.channels[at].link;
     for _ in 0..BURST {
+        let Some(frame) = core.fabric.rails.ring_peek(link)? else { break };
+        // SAFETY: a peeked frame stays readable until it is released, or its link is closed.
+        let frame = unsafe { frame.detach() };
         let hungry = read_frame(core, connection, at, frame, true)?;
         core.fabric.rails.ring_release(link, frame.len());
         if !connection.channels[at].reads_ring() {
@@ -41,9 +55,6 @@ pub(super) fn drain_ring<R: RailSet>(
         if !hungry {
             break;
         }
-        let Some(next) = core.fabric.rails.ring_peek(link)? else { break };
-        // SAFETY: a peeked frame stays readable until it is released, or its link is closed.
-        frame = unsafe { next.detach() };
     }
     if connection.pending {
         connection.schedule(core);
@@ -102,13 +113,10 @@ pub(super) fn drain_all<R: RailSet>(
     // No ring holds more frames than it has bytes, so a peer that still writes cannot keep us here.
     for _ in 0..connection.channels[at].abilities.ring_bytes {
         let channel = &connection.channels[at];
-        if !channel.reads_ring() {
+        if !channel.reads_ring() || core.fabric.rails.ring_peek(channel.link)?.is_none() {
             break;
         }
-        let Some(frame) = core.fabric.rails.ring_peek(channel.link)? else { break };
-        // SAFETY: as in `drain_ring`.
-        let frame = unsafe { frame.detach() };
-        drain_ring(core, connection, at, frame)?;
+        drain_any_frames(core, connection, at)?;
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ pub mod connection;
 pub mod counters;
 pub mod eager;
 mod engine;
+pub mod express;
 pub mod failover;
 pub mod inbox;
 mod incoming;

@@ -8,7 +8,10 @@ use std::{
 use bytes::{Bytes, BytesMut};
 use slab::Slab;
 
-use super::{outgoing::Send, receive::Recv};
+use super::{
+    outgoing::Send,
+    receive::{Envelope, Recv, Role},
+};
 use crate::{Error, Lent, PeerId, Result, limits, memory::Scatter};
 
 /// Names an operation from its start until its completion is taken.
@@ -111,6 +114,11 @@ impl Entry {
         if let Work::Recv(recv) = &mut self.work { Some(recv) } else { None }
     }
 
+    /// What stands in the place of a request that has been freed.
+    fn vacant() -> Self {
+        Self { finished: true, ..Self::new(Fate::Forget, None, Scatter::default(), Work::OneSided) }
+    }
+
     #[inline(always)]
     fn is_recv(&self) -> bool {
         matches!(self.work, Work::Recv(_))
@@ -120,7 +128,9 @@ impl Entry {
 /// Indexing takes the id of a request that the engine knows to be open.
 #[derive(Debug)]
 pub struct Requests {
-    entries: Slab<Entry>,
+    ids: Slab<()>,
+    /// Apart from the slab, so that they are written and read in place. Vacant ones own nothing.
+    entries: Vec<Entry>,
     serial: u32,
     receives: usize,
     /// Finished requests, oldest first, among `stale` ones that were taken out of turn.
@@ -131,17 +141,17 @@ pub struct Requests {
 impl Requests {
     /// Each endpoint counts from its own `serial`, so one's request means nothing to another.
     pub fn new(serial: u32) -> Self {
-        Self { entries: Slab::new(), serial, receives: 0, finished: VecDeque::new(), stale: 0 }
+        Self { ids: Slab::new(), entries: Vec::new(), serial, receives: 0, finished: VecDeque::new(), stale: 0 }
     }
 
     /// The number of open requests.
     pub fn len(&self) -> usize {
-        self.entries.len()
+        self.ids.len()
     }
 
     #[inline(always)]
     pub fn admit_send(&self) -> Result<()> {
-        let sends = self.entries.len() - self.receives;
+        let sends = self.ids.len() - self.receives;
         limits::check(sends + 1, limits::OPEN_SENDS as u64, "open sends")
     }
 
@@ -150,12 +160,28 @@ impl Requests {
         limits::check(self.receives + 1, limits::POSTED_RECEIVES as u64, "posted receives")
     }
 
-    #[inline(always)]
     pub fn open(&mut self, entry: Entry) -> Request {
+        self.open_with(|| entry)
+    }
+
+    /// As [`open`](Self::open), but builds the entry where it will lie.
+    #[inline(always)]
+    pub fn open_with(&mut self, make: impl FnOnce() -> Entry) -> Request {
         self.serial = self.serial.wrapping_add(1);
-        self.receives += usize::from(entry.is_recv());
-        let index = self.entries.insert(Entry { serial: self.serial, ..entry });
+        let index = self.ids.insert(());
+        if index >= self.entries.len() {
+            self.grow();
+        }
+        let place = &mut self.entries[index];
+        std::mem::forget(std::mem::replace(place, make()));
+        place.serial = self.serial;
+        self.receives += usize::from(place.is_recv());
         Request { index: index as u32, serial: self.serial }
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        self.entries.push(Entry::vacant());
     }
 
     #[inline(always)]
@@ -176,8 +202,7 @@ impl Requests {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Request, &Entry)> {
-        let named = |index, entry: &Entry| Request { index: index as u32, serial: entry.serial };
-        self.entries.iter().map(move |(index, entry)| (named(index, entry), entry))
+        self.ids.iter().map(|(index, ())| (self.name(index as u32), &self.entries[index]))
     }
 
     #[inline(always)]
@@ -187,21 +212,40 @@ impl Requests {
         match entry.fate {
             Fate::Report => self.finished.push_back(Request { index: id, serial: entry.serial }),
             Fate::Await => {}
-            Fate::Forget => self.forget(id),
+            Fate::Forget => self.free(id),
         }
     }
 
+    /// Frees a request that is not in the completion queue.
     #[inline(never)]
-    fn forget(&mut self, id: u32) {
-        self.remove(id);
+    pub fn free(&mut self, id: u32) {
+        let entry = &mut self.entries[id as usize];
+        self.receives -= usize::from(entry.is_recv());
+        *entry = Entry { serial: !entry.serial, ..Entry::vacant() };
+        self.ids.remove(id as usize);
     }
 
-    /// Frees a request that is not in the completion queue.
+    /// As [`free`](Self::free) for a receive with nothing to report or drop but its envelope.
     #[inline(always)]
-    pub fn remove(&mut self, id: u32) -> Entry {
-        let entry = self.entries.remove(id as usize);
-        self.receives -= usize::from(entry.is_recv());
-        entry
+    pub fn free_if_received(&mut self, id: u32) -> Option<Envelope> {
+        let entry = &mut self.entries[id as usize];
+        let Entry {
+            work: Work::Recv(Recv { role: Role::Plain, envelope: Some(envelope), .. }),
+            buffer: Buffer::None,
+            error: None,
+            memory,
+            ..
+        } = entry
+        else {
+            return None;
+        };
+        if memory.is_allocated() || envelope.len > memory.len() as u64 {
+            return None;
+        }
+        (entry.serial, entry.fate) = (!entry.serial, Fate::Forget);
+        self.receives -= 1;
+        self.ids.remove(id as usize);
+        Some(*envelope)
     }
 
     /// Whether the completion queue has a request.
@@ -210,7 +254,7 @@ impl Requests {
         self.finished.len() > self.stale
     }
 
-    /// Takes the oldest request out of the completion queue. The caller removes it.
+    /// Takes the oldest request out of the completion queue. The caller frees it.
     #[inline(always)]
     pub fn pop_finished(&mut self) -> Option<Request> {
         loop {
@@ -222,7 +266,7 @@ impl Requests {
         }
     }
 
-    /// Takes a given request out of the completion queue. The caller removes it.
+    /// Takes a given request out of the completion queue. The caller frees it.
     #[inline(always)]
     pub fn unqueue(&mut self, request: Request) {
         if self.finished.front() == Some(&request) {

@@ -128,6 +128,17 @@ pub struct AdapterWork {
     pub registrations: u64,
 }
 
+/// What the engine made of a frame in [`RailSet::ring_read`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    /// It has read the frame, and wants the next.
+    Taken,
+    /// It has read the frame, and wants no more for now.
+    Last,
+    /// The frame stays in the ring.
+    Declined,
+}
+
 /// One rail, or a set of them.
 ///
 /// No method blocks, except `sleep`. The engine names only links that are open, and after
@@ -276,6 +287,34 @@ pub trait RailSet: Rail {
 
     /// The same clock, good to a microsecond.
     fn precise_now(&self) -> Duration;
+
+    /// [`ring_reserve`](Rail::ring_reserve), `write`, [`ring_commit`](Rail::ring_commit) and
+    /// [`flush`](Rail::flush) in one step. It may decline a link for which that saves nothing.
+    fn ring_send(&mut self, link: LinkId, len: usize, write: impl FnOnce(SpanMut<'_>)) -> bool {
+        let sent = self.ring_reserve(link, len, false).map(write).is_some();
+        if sent {
+            self.ring_commit(link, len);
+            self.flush(link);
+        }
+        sent
+    }
+
+    /// [`ring_peek`](Rail::ring_peek), `read` and [`ring_release`](Rail::ring_release), for frame
+    /// after frame. Returns false if it stops at a frame that it or `read` declines.
+    fn ring_read(&mut self, link: LinkId, mut read: impl FnMut(Span<'_>) -> Reading) -> bool {
+        loop {
+            let (len, reading) = match self.ring_peek(link) {
+                Ok(Some(frame)) => (frame.len(), read(frame)),
+                other => return other.is_ok(),
+            };
+            if reading != Reading::Declined {
+                self.ring_release(link, len);
+            }
+            if reading != Reading::Taken {
+                return reading == Reading::Last;
+            }
+        }
+    }
 
     /// Lets another process have the core, if one is waiting for it.
     fn yield_now(&mut self) {

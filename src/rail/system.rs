@@ -11,7 +11,7 @@ use ipnet::IpNet;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{
-    Access, AdapterWork, Event, Events, Rail, RailSet, Transfer,
+    Access, AdapterWork, Event, Events, Rail, RailSet, Reading, Transfer,
     loopback::Loopback,
     network::{Carrier, Network},
     poller::{Interest, Owner, Poller},
@@ -280,6 +280,22 @@ impl RailSet for Rails {
     #[inline]
     fn precise_now(&self) -> Duration {
         read(ClockId::Monotonic)
+    }
+
+    #[inline(always)]
+    fn ring_send(&mut self, link: LinkId, len: usize, write: impl FnOnce(SpanMut<'_>)) -> bool {
+        match &mut self.shm {
+            Some(shm) if link.rail == SHM => shm.ring_send(link, len, write),
+            _ => false,
+        }
+    }
+
+    #[inline(always)]
+    fn ring_read(&mut self, link: LinkId, read: impl FnMut(Span<'_>) -> Reading) -> bool {
+        match &mut self.shm {
+            Some(shm) if link.rail == SHM => shm.ring_read(link, read),
+            _ => false,
+        }
     }
 
     fn sleep(&mut self, limit: Duration) {

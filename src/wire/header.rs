@@ -216,10 +216,14 @@ impl Cache {
 }
 
 #[inline(always)]
-pub(super) fn write_front(kind: u8, flags: u8, stamp: Stamp, out: &mut impl Sink) {
+fn front(kind: u8, flags: u8, stamp: Stamp) -> u32 {
     let flags = flags | (u8::from(stamp.starved) * STARVED);
-    let kind = kind | VERSION << KIND_BITS;
-    (u32::from(kind) | u32::from(flags) << 8 | u32::from(stamp.grant) << 16).write(out);
+    u32::from(kind | VERSION << KIND_BITS) | u32::from(flags) << 8 | u32::from(stamp.grant) << 16
+}
+
+#[inline(always)]
+pub(super) fn write_front(kind: u8, flags: u8, stamp: Stamp, out: &mut impl Sink) {
+    front(kind, flags, stamp).write(out);
 }
 
 #[inline(always)]
@@ -243,6 +247,18 @@ pub fn parse_header(frame: &impl Source, cache: &mut Cache) -> Result<Header, Ma
     }
     let (packet, size) = parse_longer(kind, flags, frame, cache)?;
     Ok(Header { stamp, packet, size })
+}
+
+/// The label and header size of a frame that is a tagged [`Packet::Eager`] and nothing more: it
+/// asks for no acknowledgement and no credit, and its grant is `seen` already.
+#[inline(always)]
+pub fn parse_plain(frame: &impl Source, seen: u16, cache: &mut Cache) -> Option<(Label, usize)> {
+    const FREE: u8 = HAS_DATA | NEW_TAG | NEW_DATA;
+    let (found, mut size) = (u32::read(frame, &mut 0).ok()?, SHORT_HEADER);
+    if found | u32::from(FREE) << 8 != front(EAGER, FREE, Stamp { grant: seen, starved: false }) {
+        return None;
+    }
+    Some((cache.read((found >> 8) as u8 & FREE, frame, &mut size).ok()?, size))
 }
 
 #[inline(never)]

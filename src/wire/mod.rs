@@ -9,7 +9,7 @@ mod tests;
 
 pub use header::{
     Cache, Header, Label, MAX_HEADER, Offer, Packet, SHORT_HEADER, Stamp, batch_item,
-    begin_batch_item, parse_header, parse_stamp, restamp,
+    begin_batch_item, parse_header, parse_plain, parse_stamp, restamp,
 };
 pub use one_sided::{Direct, Extent, OneSided};
 pub use packets::{Control, Notice, Piece};

@@ -39,7 +39,7 @@ use self::{
     socket::{Socket, Watched},
 };
 use super::{
-    Access, Events, Rail, Transfer,
+    Access, Events, Rail, Reading, Transfer,
     poller::{Owner, Poller},
 };
 use crate::{
@@ -140,6 +140,35 @@ impl Shm {
         match self.slots.get_mut(link.index as usize) {
             Some(Slot::Link(link)) => link,
             _ => unreachable!("the engine names only links that are open"),
+        }
+    }
+
+    /// See [`RailSet::ring_send`](super::RailSet::ring_send).
+    #[inline(always)]
+    pub fn ring_send(&mut self, link: LinkId, len: usize, write: impl FnOnce(SpanMut<'_>)) -> bool {
+        let link = self.link(link);
+        let Some(room) = link.writer.reserve(len, false) else { return false };
+        write(room);
+        link.writer.commit(len);
+        link.wake_if_asleep();
+        true
+    }
+
+    /// See [`RailSet::ring_read`](super::RailSet::ring_read).
+    #[inline(always)]
+    pub fn ring_read(&mut self, link: LinkId, mut read: impl FnMut(Span<'_>) -> Reading) -> bool {
+        let link = self.link(link);
+        loop {
+            let (len, reading) = match link.reader.peek() {
+                Ok(Some(frame)) => (frame.len(), read(frame)),
+                other => return other.is_ok(),
+            };
+            if reading != Reading::Declined && link.reader.release(len) {
+                link.wake_if_asleep();
+            }
+            if reading != Reading::Taken {
+                return reading == Reading::Last;
+            }
         }
     }
 

@@ -68,7 +68,7 @@ impl<const BYTES: usize> Reader<BYTES> {
     /// The oldest frame.
     #[inline(always)]
     pub fn peek(&self) -> Result<Option<Span<'_>>, Overlong> {
-        let record = RECORDS + self.at;
+        let record = RECORDS + self.at % BYTES;
         match self.memory.word(record).load(Ordering::Acquire) as usize {
             0 => Ok(None),
             len if len > Ring::<BYTES>::FRAME => Err(Overlong),
@@ -114,26 +114,26 @@ impl<const BYTES: usize> Writer<BYTES> {
     #[inline(always)]
     pub fn reserve(&mut self, len: usize, urgent: bool) -> Option<SpanMut<'_>> {
         let kept = if urgent { 0 } else { Ring::<BYTES>::RESERVE };
-        let needed = Ring::<BYTES>::after(self.at, len) - self.at + kept;
-        if needed > self.room && needed > self.look_for_room() {
+        // Its length and padding are less than two lines.
+        if len + 2 * LINE + kept > self.room && !self.look_for_room(len, kept) {
             return None;
         }
-        Some(self.memory.span_mut(RECORDS + self.at + LENGTH, len))
+        Some(self.memory.span_mut(RECORDS + self.at % BYTES + LENGTH, len))
     }
 
     /// A reader that lies here only has its own frames overwritten.
     #[cold]
-    fn look_for_room(&mut self) -> usize {
+    fn look_for_room(&mut self, len: usize, kept: usize) -> bool {
         let consumed = self.memory.word(CONSUMED).load(Ordering::Acquire) as usize;
         // Eight bytes stay free, for the next length, and so that full and empty differ.
         self.room = consumed.wrapping_sub(self.at + 8) % BYTES;
-        self.room
+        Ring::<BYTES>::after(self.at, len) - self.at + kept <= self.room
     }
 
     /// Publishes the first `len` bytes of what was reserved.
     #[inline(always)]
     pub fn commit(&mut self, len: usize) {
-        let (at, end) = (self.at, Ring::<BYTES>::after(self.at, len));
+        let (at, end) = (self.at % BYTES, Ring::<BYTES>::after(self.at, len));
         let next = end % BYTES;
         self.memory.word(RECORDS + next).store(0, Ordering::Relaxed);
         self.memory.word(RECORDS + at).store(len as u32, Ordering::Release);
