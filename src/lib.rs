@@ -12,6 +12,7 @@ pub mod limits;
 mod matching;
 mod memory;
 mod protocol;
+mod race;
 mod rail;
 mod region;
 mod register;

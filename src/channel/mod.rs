@@ -3,10 +3,12 @@
 
 mod fast_path;
 mod prepost;
+mod speed;
 
-use std::{collections::VecDeque, time::Duration};
+use std::collections::VecDeque;
 
 use fast_path::Ring;
+pub use speed::{Speed, Stopwatch};
 
 use crate::{
     credit::{Credits, FLOOR, Ledger, Priority},
@@ -66,31 +68,6 @@ pub struct Channel {
     pub speed: Speed,
     /// The number of the next frame to arrive, once the peer numbers its frames.
     pub next_number: Option<u64>,
-}
-
-/// How fast transfers have been on a channel.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Speed {
-    bytes: f64,
-    seconds: f64,
-    last_end: Duration,
-}
-
-impl Speed {
-    /// Adds a transfer. Time spent queueing behind the one before does not count.
-    pub fn observe(&mut self, bytes: usize, start: Duration, end: Duration) {
-        const KEEP: f64 = 0.95;
-        let took = end.saturating_sub(start.max(self.last_end)).as_secs_f64();
-        *self = Self {
-            bytes: KEEP * self.bytes + bytes as f64,
-            seconds: KEEP * self.seconds + took,
-            last_end: end,
-        };
-    }
-
-    pub fn bytes_per_second(&self) -> Option<f64> {
-        (self.seconds > 0.0).then(|| self.bytes / self.seconds)
-    }
 }
 
 impl Channel {
@@ -184,10 +161,15 @@ impl Channel {
     ) -> bool {
         self.way == Way::Ring
             && len <= self.frame_limit
-            && rails.ring_send(self.link, len, #[inline(always)] |room| {
-                self.bytes_sent += len as u64;
-                write(Stamp { grant: self.ledger.grant(), starved: false }, room);
-            })
+            && rails.ring_send(
+                self.link,
+                len,
+                #[inline(always)]
+                |room| {
+                    self.bytes_sent += len as u64;
+                    write(Stamp { grant: self.ledger.grant(), starved: false }, room);
+                },
+            )
     }
 
     #[inline(never)]

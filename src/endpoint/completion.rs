@@ -68,7 +68,7 @@ impl<R: RailSet> Endpoint<R> {
     #[inline(always)]
     pub fn next_completion(&mut self) -> Option<Completion> {
         let request = self.engine.core.requests.pop_finished()?;
-        Some(self.collect(request))
+        self.collect(request, Some)
     }
 
     /// The completion of `request`, if it has finished. It does not poll.
@@ -81,7 +81,7 @@ impl<R: RailSet> Endpoint<R> {
             return Ok(None);
         }
         requests.unqueue(request);
-        Ok(Some(self.collect(request)))
+        self.collect(request, |completion| Ok(Some(completion)))
     }
 
     /// Waits for the completion of `request`. After [`Error::TimedOut`] the request is still open.
@@ -96,7 +96,7 @@ impl<R: RailSet> Endpoint<R> {
     pub fn wait_any(&mut self, timeout: Option<Duration>) -> Result<Completion> {
         self.block_until(timeout, |engine| engine.core.requests.any_finished());
         match self.engine.core.requests.pop_finished() {
-            Some(request) => Ok(self.collect(request)),
+            Some(request) => self.collect(request, Ok),
             None => Err(Error::TimedOut),
         }
     }
@@ -112,12 +112,15 @@ impl<R: RailSet> Endpoint<R> {
     }
 
     /// Frees a finished request that is not in the completion queue.
+    ///
+    /// Each branch builds the caller's value itself, since a completion is costly to move.
     #[inline(always)]
-    pub(super) fn collect(&mut self, request: Request) -> Completion {
+    fn collect<T>(&mut self, request: Request, wrap: impl FnOnce(Completion) -> T) -> T {
         match self.engine.core.requests.free_if_received(request.id()) {
-            None => self.collect_any(request),
+            None => wrap(self.collect_any(request)),
             envelope => {
-                Completion { request, result: Ok(()), envelope, buffer: Buffer::None, part_of: None }
+                let buffer = Buffer::None;
+                wrap(Completion { request, result: Ok(()), envelope, buffer, part_of: None })
             }
         }
     }

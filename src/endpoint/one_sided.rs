@@ -213,7 +213,7 @@ impl<R: RailSet> Endpoint<R> {
     ) -> Result<()> {
         let request = self.open_one_sided(peer, op, memory, Buffer::None, Fate::Await)?;
         if self.wait_until_finished(request, timeout) {
-            return self.collect(request).result;
+            return self.collect_any(request).result;
         }
         let Engine { core, peers, .. } = &mut self.engine;
         // A timed operation needs no link, so it would have finished with its peer.

@@ -10,12 +10,20 @@ use crate::{
     Buffer, Envelope, Error, Request, Result, Segment,
     memory::Scatter,
     protocol::{
-        Engine, inbox,
-        receive::{self, Recv, Role},
-        request::{Entry, Fate, Work},
+        Engine, express, inbox,
+        receive::{self, Role},
+        request::{Entry, Fate},
     },
     rail::RailSet,
 };
+
+fn cast_as(role: Role) -> impl FnOnce(&mut Entry) {
+    |entry| {
+        if let Some(recv) = entry.as_recv() {
+            recv.role = role;
+        }
+    }
+}
 
 impl<R: RailSet> Endpoint<R> {
     /// Blocks until a message that `filter` accepts is in `buffer`.
@@ -31,11 +39,36 @@ impl<R: RailSet> Endpoint<R> {
         timeout: Option<Duration>,
     ) -> Result<Envelope> {
         let filter = filter.into();
+        match self.recv_express(&filter, buffer) {
+            Some(envelope) => Ok(envelope),
+            None => self.post_and_wait(filter, buffer, timeout),
+        }
+    }
+
+    #[inline(always)]
+    fn recv_express(&mut self, filter: &Filter, buffer: &mut [u8]) -> Option<Envelope> {
+        let peeks = self.waiter.peeks()?;
+        let Engine { core, peers, .. } = &mut self.engine;
+        let connection = peers.connection_mut(filter.source?)?;
+        let alone = !filter.untagged
+            && filter.claim.is_none()
+            && core.requests.len() == 0
+            && core.inbox.held(false).is_empty();
+        alone.then(|| express::receive_into(core, connection, filter.pattern(), buffer, peeks))?
+    }
+
+    #[inline(never)]
+    fn post_and_wait(
+        &mut self,
+        filter: Filter,
+        buffer: &mut [u8],
+        timeout: Option<Duration>,
+    ) -> Result<Envelope> {
+        self.waiter.polls_now();
         let buffer = [buffer.into()];
         // SAFETY: this call does not return until the receive has finished or let go of the memory.
         let memory = || unsafe { Scatter::new(&buffer) };
-        let entry = || Self::entry(&filter, Fate::Await, memory(), Role::Plain, timeout.is_some());
-        let request = self.post(&filter, entry)?;
+        let request = self.post(&filter, Fate::Await, timeout.is_some(), memory, |_| {})?;
         if !self.wait_until_finished(request, timeout) {
             return Err(self.give_up(request));
         }
@@ -72,18 +105,14 @@ impl<R: RailSet> Endpoint<R> {
         let room = Segment { ptr: room.as_mut_ptr().cast(), len: room.len() };
         // SAFETY: the request owns the buffer, whose bytes do not move, for as long as the scatter.
         let memory = unsafe { Scatter::new(&[room]) };
-        let mut entry = Self::entry(&filter, Fate::Report, memory, Role::Plain, false);
-        entry.buffer = Buffer::Filled(buffer);
-        self.post(&filter, || entry)
+        let own = |entry: &mut Entry| entry.buffer = Buffer::Filled(buffer);
+        self.post(&filter, Fate::Report, false, || memory, own)
     }
 
     /// Starts a receive for a message of any length, which comes as [`Buffer::Lent`].
     pub fn start_recv_lent(&mut self, filter: impl Into<Filter>) -> Result<Request> {
         let filter = filter.into();
-        self.post(
-            &filter,
-            || Self::entry(&filter, Fate::Report, Scatter::default(), Role::Lend, false),
-        )
+        self.post(&filter, Fate::Report, false, Scatter::default, cast_as(Role::Lend))
     }
 
     /// Starts a receive that fills the pieces of `buffer` one after another.
@@ -101,7 +130,7 @@ impl<R: RailSet> Endpoint<R> {
         check_pieces(buffer)?;
         // SAFETY: the caller vouches for the memory.
         let memory = || unsafe { Scatter::new(buffer) };
-        self.post(&filter, || Self::entry(&filter, Fate::Report, memory(), Role::Plain, false))
+        self.post(&filter, Fate::Report, false, memory, |_| {})
     }
 
     /// Starts a receive that takes message after message into `buffer`, each at a multiple of 8
@@ -124,7 +153,7 @@ impl<R: RailSet> Endpoint<R> {
         }
         // SAFETY: the caller vouches for the memory.
         let memory = unsafe { Scatter::new(&[buffer]) };
-        self.post(&filter, || Self::entry(&filter, Fate::Report, memory, Role::many(min_free), false))
+        self.post(&filter, Fate::Report, false, || memory, cast_as(Role::many(min_free)))
     }
 
     /// The envelope of the message that a receive with `filter` would take now. It polls once if
@@ -140,9 +169,7 @@ impl<R: RailSet> Endpoint<R> {
 
     /// Drops a claimed message. Its sender sees it as received.
     pub fn discard(&mut self, claim: Claim) -> Result<()> {
-        let filter = claim.into();
-        let entry = Self::entry(&filter, Fate::Forget, Scatter::default(), Role::Plain, false);
-        self.post(&filter, || entry).map(drop)
+        self.post(&claim.into(), Fate::Forget, false, Scatter::default, |_| {}).map(drop)
     }
 
     fn peek(&mut self, filter: &Filter) -> Result<Option<Claim>> {
@@ -161,18 +188,23 @@ impl<R: RailSet> Endpoint<R> {
         Ok(found.map(|(id, envelope)| Claim { id, envelope }))
     }
 
+    /// Opens a plain receive, lets `adapt` make more of it, and posts it.
     #[inline(always)]
-    fn entry(filter: &Filter, fate: Fate, memory: Scatter, role: Role, timed: bool) -> Entry {
-        Entry::new(fate, filter.source, memory, Work::Recv(Recv::new(role, filter.untagged, timed)))
-    }
-
-    #[inline(always)]
-    fn post(&mut self, filter: &Filter, entry: impl FnOnce() -> Entry) -> Result<Request> {
+    fn post(
+        &mut self,
+        filter: &Filter,
+        fate: Fate,
+        timed: bool,
+        memory: impl FnOnce() -> Scatter,
+        adapt: impl FnOnce(&mut Entry),
+    ) -> Result<Request> {
         let Engine { core, peers, .. } = &mut self.engine;
         core.requests.admit_recv()?;
         let unusual = filter.claim.is_some()
             || filter.source.is_some_and(|peer| peers.connection(peer).is_none());
-        let request = core.requests.open_with(entry);
+        let request =
+            core.requests.open_recv(fate, filter.source, (filter.untagged, timed), memory);
+        adapt(&mut core.requests[request.id()]);
         if unusual {
             return self.post_unusual(*filter, request);
         }

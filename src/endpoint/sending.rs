@@ -100,7 +100,7 @@ impl<R: RailSet> Endpoint<R> {
         let memory = unsafe { Scatter::new(&[payload.into()]) };
         let request = self.open_send(to, memory, Buffer::None, Fate::Await, timeout.is_some())?;
         if self.wait_until_finished(request, timeout) {
-            return self.collect(request).result;
+            return self.collect_any(request).result;
         }
         let Engine { core, peers, .. } = &mut self.engine;
         // A timed send has no transfer under way, so it would have finished with its peer.

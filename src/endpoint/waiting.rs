@@ -7,6 +7,10 @@ use crate::{protocol::Engine, rail::RailSet};
 
 /// The polls between two looks at the clock.
 const POLLS_PER_LOOK: u32 = 64;
+/// About two microseconds of looks at one ring: enough for an answer from a distant core.
+const PEEKS: u32 = 1024;
+/// The most blocking receives in a row that end without a poll.
+const UNPOLLED: u32 = 32;
 /// How long nothing must happen before we ask whether another process wants the core.
 const SPIN: Duration = Duration::from_micros(20);
 /// How long nothing must happen before we sleep, on a core of our own and on a shared one.
@@ -27,6 +31,23 @@ pub(super) struct Waiter {
     pauses: u32,
     /// The rails have been told that we sleep.
     armed: bool,
+    /// Receives that have watched one ring alone since the last that polled.
+    unpolled: u32,
+}
+
+impl Waiter {
+    /// How many times a blocking receive may look at its peer's ring before it polls everything.
+    /// Every so often none may, so that the other peers and the tick have their turn.
+    #[inline(always)]
+    pub(super) fn peeks(&mut self) -> Option<u32> {
+        self.unpolled += 1;
+        let peeks = if self.crowded > 0 { 1 } else { PEEKS };
+        (self.unpolled <= UNPOLLED).then_some(peeks)
+    }
+
+    pub(super) fn polls_now(&mut self) {
+        self.unpolled = 0;
+    }
 }
 
 /// The clock of one blocking call. It starts when the call first has time to spare.

@@ -4,8 +4,10 @@ mod mapping;
 mod scatter;
 mod segment;
 mod span;
+mod stream;
 
 pub use mapping::Mapping;
 pub use scatter::{Payload, Scatter};
 pub use segment::Segment;
 pub use span::{Span, SpanMut};
+pub use stream::CAN_STREAM;

@@ -8,6 +8,9 @@ use std::{marker::PhantomData, ptr};
 
 use crate::wire::{Sink, Source};
 
+/// The shortest copy that can gain by going past the cache.
+const STREAMED: usize = 256;
+
 /// Bytes that may be read for `'a`.
 #[derive(Clone, Copy, Debug)]
 pub struct Span<'a> {
@@ -21,6 +24,7 @@ pub struct Span<'a> {
 pub struct SpanMut<'a> {
     ptr: *mut u8,
     len: usize,
+    streaming: bool,
     _memory: PhantomData<&'a mut [u8]>,
 }
 
@@ -79,7 +83,13 @@ impl<'a> SpanMut<'a> {
     /// `len` bytes at `ptr` must stay writable for `'a`, with no Rust reference to them in use.
     #[inline]
     pub unsafe fn new(ptr: *mut u8, len: usize) -> Self {
-        Self { ptr, len, _memory: PhantomData }
+        Self { ptr, len, streaming: false, _memory: PhantomData }
+    }
+
+    /// The same, with long copies going past the cache, or not.
+    #[inline]
+    pub fn streaming(self, streaming: bool) -> Self {
+        Self { streaming, ..self }
     }
 
     /// The number of bytes.
@@ -110,21 +120,22 @@ impl<'a> SpanMut<'a> {
     /// The same bytes, to write for a while without moving this span on.
     #[inline]
     pub fn reborrow(&mut self) -> SpanMut<'_> {
-        SpanMut { ptr: self.ptr, len: self.len, _memory: PhantomData }
-    }
-
-    /// The same bytes, to read.
-    #[inline]
-    pub fn as_span(&self) -> Span<'_> {
-        Span { ptr: self.ptr, len: self.len, _memory: PhantomData }
+        SpanMut { ..*self }
     }
 
     /// Copies as much of `from` as fits, moves on past it, and returns how much that was.
     #[inline(always)]
     pub fn copy_from(&mut self, from: Span<'_>) -> usize {
         let len = self.len.min(from.len);
-        // SAFETY: both spans are valid for at least `len` bytes.
-        unsafe { copy(from.ptr, self.ptr, len) };
+        // SAFETY: both spans are valid for at least `len` bytes. One that streams is room in a
+        // ring, which no payload overlaps.
+        unsafe {
+            if self.streaming && len >= STREAMED {
+                super::stream::copy(from.ptr, self.ptr, len);
+            } else {
+                copy(from.ptr, self.ptr, len);
+            }
+        }
         self.ptr = self.ptr.wrapping_add(len);
         self.len -= len;
         len

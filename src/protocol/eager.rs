@@ -18,7 +18,7 @@ use crate::{
 
 /// The longest frame that is not cut up, so that the receiver can copy one piece out while the
 /// next is copied in.
-pub(super) const WHOLE: usize = 4096 + wire::MAX_HEADER;
+pub(super) const WHOLE: usize = 8192 + wire::MAX_HEADER;
 
 /// Whether the message goes in one frame.
 #[inline(always)]

@@ -114,9 +114,10 @@ impl Entry {
         if let Work::Recv(recv) = &mut self.work { Some(recv) } else { None }
     }
 
-    /// What stands in the place of a request that has been freed.
+    /// What stands in the place of a request that has been freed: a plain receive that is over.
     fn vacant() -> Self {
-        Self { finished: true, ..Self::new(Fate::Forget, None, Scatter::default(), Work::OneSided) }
+        let work = Work::Recv(Recv::new(Role::Plain, false, false));
+        Self { finished: true, ..Self::new(Fate::Forget, None, Scatter::default(), work) }
     }
 
     #[inline(always)]
@@ -141,7 +142,14 @@ pub struct Requests {
 impl Requests {
     /// Each endpoint counts from its own `serial`, so one's request means nothing to another.
     pub fn new(serial: u32) -> Self {
-        Self { ids: Slab::new(), entries: Vec::new(), serial, receives: 0, finished: VecDeque::new(), stale: 0 }
+        Self {
+            ids: Slab::new(),
+            entries: Vec::new(),
+            serial,
+            receives: 0,
+            finished: VecDeque::new(),
+            stale: 0,
+        }
     }
 
     /// The number of open requests.
@@ -161,22 +169,40 @@ impl Requests {
     }
 
     pub fn open(&mut self, entry: Entry) -> Request {
-        self.open_with(|| entry)
+        self.receives += usize::from(entry.is_recv());
+        let (request, place) = self.vacancy();
+        *place = Entry { serial: request.serial, ..entry };
+        request
     }
 
-    /// As [`open`](Self::open), but builds the entry where it will lie.
+    /// Opens a plain receive, writing only what differs from a vacant entry.
     #[inline(always)]
-    pub fn open_with(&mut self, make: impl FnOnce() -> Entry) -> Request {
+    pub fn open_recv(
+        &mut self,
+        fate: Fate,
+        peer: Option<PeerId>,
+        (untagged, timed): (bool, bool),
+        memory: impl FnOnce() -> Scatter,
+    ) -> Request {
+        self.receives += 1;
+        let (request, entry) = self.vacancy();
+        (entry.serial, entry.fate, entry.finished, entry.peer) =
+            (request.serial, fate, false, peer);
+        std::mem::forget(std::mem::replace(&mut entry.memory, memory()));
+        if let Some(recv) = entry.as_recv() {
+            (recv.untagged, recv.timed, recv.envelope) = (untagged, timed, None);
+        }
+        request
+    }
+
+    #[inline(always)]
+    fn vacancy(&mut self) -> (Request, &mut Entry) {
         self.serial = self.serial.wrapping_add(1);
         let index = self.ids.insert(());
         if index >= self.entries.len() {
             self.grow();
         }
-        let place = &mut self.entries[index];
-        std::mem::forget(std::mem::replace(place, make()));
-        place.serial = self.serial;
-        self.receives += usize::from(place.is_recv());
-        Request { index: index as u32, serial: self.serial }
+        (Request { index: index as u32, serial: self.serial }, &mut self.entries[index])
     }
 
     #[cold]
@@ -244,7 +270,7 @@ impl Requests {
         }
         (entry.serial, entry.fate) = (!entry.serial, Fate::Forget);
         self.receives -= 1;
-        self.ids.remove(id as usize);
+        self.ids.try_remove(id as usize);
         Some(*envelope)
     }
 

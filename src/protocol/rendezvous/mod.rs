@@ -8,15 +8,13 @@ mod plan;
 mod receiver;
 mod sender;
 
-use std::time::Duration;
-
 pub use receiver::Source;
 pub(super) use receiver::{announced, begin, data, withdrawn, written};
 pub use sender::{Announced, Stream};
 pub(super) use sender::{announce, asked, asked_to_write, done, send_data};
 
 use super::{Core, connection::Connection};
-use crate::{PeerId, ids::LinkId, rail::RailSet, wire::Remote};
+use crate::{PeerId, channel::Stopwatch, ids::LinkId, rail::RailSet, wire::Remote};
 
 /// A range of a message that is on the move. Its key in [`Core::parts`] names it to the peer and
 /// to the rail.
@@ -29,8 +27,7 @@ pub struct Part {
     way: Way,
     /// The link that it needs, unless it comes in frames.
     link: Option<LinkId>,
-    /// When it began, if its speed is wanted.
-    since: Option<Duration>,
+    stopwatch: Option<Stopwatch>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::Source;
-use crate::{SingleCopy, channel::Channel, wire};
+use crate::{SingleCopy, channel::Channel, race::Turn, wire};
 
 /// From this length on, a message is spread over all the links to its sender.
 const STRIPED: usize = 128 << 10;
@@ -78,6 +78,21 @@ pub fn plan(
             lanes
         }
     }
+}
+
+/// Lets frames through the ring take the place of a read that would take our CPU, whenever they
+/// have been faster. They are if the bytes are in the cache of a distant core.
+pub fn race(lanes: &mut SmallVec<[Lane; 2]>, channels: &mut [Channel], len: usize) -> Option<Turn> {
+    let read = lanes.last().filter(|lane| lane.how == How::Read)?;
+    let channel = &mut channels[read.channel];
+    if !channel.abilities.cpu_copies || !channel.reads_ring() || read.channel != 0 {
+        return None;
+    }
+    let turn = channel.speed.races.turn(len);
+    if turn.second {
+        *lanes = smallvec![Lane { how: How::Frames, channel: 0, offset: 0, len }];
+    }
+    turn.timed.then_some(turn)
 }
 
 /// Gives each lane a range in proportion to the speed of its channel.

@@ -8,7 +8,8 @@ use super::{
     plan::{self, How, Lane, Target},
 };
 use crate::{
-    Error, Segment,
+    Error, Segment, SingleCopy,
+    channel::Stopwatch,
     error::Fault,
     limits,
     memory::Span,
@@ -66,26 +67,34 @@ pub fn begin<R: RailSet>(core: &mut Core<R>, connection: &mut Connection, id: u3
     let len = recv.envelope.map_or(0, |envelope| memory.len().min(envelope.len as usize));
     let target = Target { len, contiguous: memory.contiguous(0, len).is_some(), timed: recv.timed };
     let mode = core.fabric.settings.single_copy;
-    let lanes = if len == 0 {
+    let alone = core.parts.is_empty();
+    let mut lanes = if len == 0 {
         SmallVec::new()
     } else {
         plan::plan(&connection.channels, source, target, mode)
     };
-    recv.send = source.send;
+    let striped = lanes.iter().any(|lane| lane.channel != lanes[0].channel);
+    let races = mode == SingleCopy::Auto && !striped;
+    let turn = races.then(|| plan::race(&mut lanes, &mut connection.channels, len)).flatten();
+    (recv.send, recv.pulled) = (source.send, 0);
     // One more than there are, so that the receive outlives parts that end at once.
     recv.parts = lanes.len() as u32 + 1;
-    let striped = lanes.iter().any(|lane| lane.channel != lanes[0].channel);
-    let since = striped.then(|| core.fabric.rails.precise_now());
-    for &Lane { how, channel, offset, len } in &lanes {
+    for &Lane { how, channel, offset, len: part_len } in &lanes {
+        if how == How::Read && lanes.len() > 1 {
+            outgoing::pump(core, connection);
+        }
+        // In a race one part stands for the message. A write is the last to end, but word of that
+        // is late if other messages are ahead of it.
+        let stands_for_all = how == lanes[if alone { 0 } else { lanes.len() - 1 }].how;
+        let stopwatch = (striped || turn.is_some() && stands_for_all).then(|| {
+            let bytes = if striped { part_len } else { len };
+            Stopwatch { started: core.fabric.rails.precise_now(), bytes, turn }
+        });
         let (peer, link) = (connection.peer, Some(connection.channels[channel].link));
-        let part = Part { request: id, peer, offset, len, way: Way::Reading, link, since };
+        let part =
+            Part { request: id, peer, offset, len: part_len, way: Way::Reading, link, stopwatch };
         match how {
-            How::Read => {
-                if lanes.len() > 1 {
-                    outgoing::pump(core, connection);
-                }
-                read(core, connection, channel, part, source);
-            }
+            How::Read => read(core, connection, channel, part, source),
             How::Write => ask_to_write(core, connection, channel, part, source.send),
             How::Frames => ask(core, connection, part, source.send),
         }
@@ -125,7 +134,9 @@ fn ask_to_write<R: RailSet>(
     // SAFETY: the receive is not timed, and keeps its memory until the part ends: when the sender
     // says that it has written, or when the link has been revoked.
     let expose = |memory| unsafe { core.fabric.rails.expose(channel.link, memory, Access::Write) };
-    let Some(target) = memory.and_then(expose) else { return ask(core, connection, part, send) };
+    let Some(target) = memory.and_then(expose) else {
+        return ask(core, connection, Part { stopwatch: None, ..part }, send);
+    };
     let token = core.parts.insert(Part { way: Way::Exposed(target), ..part }) as u32;
     let (offset, len) = (part.offset as u64, part.len as u64);
     channel.notify(Notice::AskWrite { send, part: token, offset, len, target });
@@ -133,8 +144,7 @@ fn ask_to_write<R: RailSet>(
 }
 
 fn ask<R>(core: &mut Core<R>, connection: &mut Connection, part: Part, send: u64) {
-    let token =
-        core.parts.insert(Part { way: Way::Frames, link: None, since: None, ..part }) as u32;
+    let token = core.parts.insert(Part { way: Way::Frames, link: None, ..part }) as u32;
     let (offset, len) = (part.offset as u64, part.len as u64);
     connection.post(core, Control::Ask { send, part: token, offset, len });
 }
@@ -212,15 +222,16 @@ pub(super) fn part_ended<R: RailSet>(
     };
     if !moved && error.is_none() {
         let send = recv.send;
-        return ask(core, connection, part, send);
+        return ask(core, connection, Part { stopwatch: None, ..part }, send);
     }
     if moved && part.way == Way::Reading {
         recv.pulled += part.len as u64;
     }
-    if let (true, Some(since), Some(link)) = (moved, part.since, part.link)
-        && let Some(at) = connection.position(link)
+    if let Some(stopwatch) = part.stopwatch.filter(|_| moved)
+        && let Some(at) = part.link.map_or(Some(0), |link| connection.position(link))
+        && let Some(channel) = connection.channels.get_mut(at)
     {
-        connection.channels[at].speed.observe(part.len, since, core.fabric.rails.precise_now());
+        channel.speed.observe(stopwatch, core.fabric.rails.precise_now());
     }
     release(core, connection, part.request);
 }

@@ -219,7 +219,7 @@ pub fn asked_to_write<R: RailSet>(
     let (offset, len, link) = (offset as usize, len as usize, connection.channels[at].link);
     let (request, peer, way) =
         (Request::from_wire(name).id(), connection.peer, Way::Writing(theirs));
-    let part = Part { request, peer, offset, len, way, link: Some(link), since: None };
+    let part = Part { request, peer, offset, len, way, link: Some(link), stopwatch: None };
     let token = core.parts.insert(part) as u32;
     let began = if may_write(core.fabric.settings.single_copy, send, connection, at) {
         let local: SmallVec<[Segment; 4]> = memory.range(offset, len).collect();

@@ -1,6 +1,6 @@
 //! One end of a link: its views of the shared segment, and its hold on the peer's process.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Instant};
 
 use rustix::io::Errno;
 
@@ -18,15 +18,21 @@ use crate::{
     Address, Cause,
     error::Fault,
     ids::LinkId,
-    memory::{Segment, SpanMut},
+    memory::{CAN_STREAM, Segment, SpanMut},
+    race::{Races, Turn},
     rail::{Abilities, Access, Event, Events, Transfer},
-    sync::{Ordering, Shared},
+    sync::{Ordering, Shared, fence},
     vbuf::Vbuf,
     wire::{FRAME, MAX_WINDOW},
 };
 
 /// How many wake-ups are read at once, so that no peer can keep us reading.
 const WAKE_UPS: usize = 64;
+
+/// From this length on, a frame may be faster written past the cache.
+pub const LONG_FRAME: usize = 512;
+/// Up to this length, two copies through the ring take less than a rendezvous and a system call.
+const EAGER_LIMIT: usize = 32 << 10;
 
 /// What the engine has been told of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +69,9 @@ pub struct Link {
     our_gate: Gate,
     their_gate: Gate,
     process: Option<Process>,
+    /// Writing long frames through the cache, against writing them past it.
+    races: Races,
+    timing: Option<(Turn, Instant)>,
 }
 
 impl Link {
@@ -95,6 +104,8 @@ impl Link {
             our_gate: Gate::new(ours.gate),
             their_gate: Gate::new(theirs.gate),
             process,
+            races: Races::default(),
+            timing: None,
         }
     }
 
@@ -110,6 +121,7 @@ impl Link {
             read: self.process.is_some(),
             write: self.they_copy.word(0).load(Ordering::Relaxed) != 0,
             cpu_copies: true,
+            eager_limit: EAGER_LIMIT,
             ring_frame: Ring::<RING>::FRAME,
             ring_bytes: RING_PAGES,
             ..Abilities::default()
@@ -203,6 +215,28 @@ impl Link {
     fn ring_bell(&mut self) {
         if self.button.press() {
             self.wake();
+        }
+    }
+
+    #[inline]
+    pub fn ring_reserve(&mut self, len: usize, urgent: bool) -> Option<SpanMut<'_>> {
+        let room = self.writer.reserve(len, urgent)?;
+        if len < LONG_FRAME || !CAN_STREAM {
+            return Some(room);
+        }
+        let turn = self.races.turn(len);
+        self.timing = turn.timed.then(|| (turn, Instant::now()));
+        Some(room.streaming(turn.second))
+    }
+
+    #[inline]
+    pub fn ring_commit(&mut self, len: usize) {
+        self.writer.commit(len);
+        self.wake_if_asleep();
+        if let Some((turn, started)) = self.timing.take() {
+            // The stores count until they have all been made, not just issued.
+            fence(Ordering::SeqCst);
+            self.races.record(len, turn, started.elapsed());
         }
     }
 

@@ -35,7 +35,7 @@ use slab::Slab;
 use self::{
     connect::Call,
     doorbell::Doorbell,
-    link::{Link, Told},
+    link::{LONG_FRAME, Link, Told},
     socket::{Socket, Watched},
 };
 use super::{
@@ -146,6 +146,9 @@ impl Shm {
     /// See [`RailSet::ring_send`](super::RailSet::ring_send).
     #[inline(always)]
     pub fn ring_send(&mut self, link: LinkId, len: usize, write: impl FnOnce(SpanMut<'_>)) -> bool {
+        if len >= LONG_FRAME {
+            return false;
+        }
         let link = self.link(link);
         let Some(room) = link.writer.reserve(len, false) else { return false };
         write(room);
@@ -289,14 +292,12 @@ impl Rail for Shm {
 
     #[inline(always)]
     fn ring_reserve(&mut self, link: LinkId, len: usize, urgent: bool) -> Option<SpanMut<'_>> {
-        self.link(link).writer.reserve(len, urgent)
+        self.link(link).ring_reserve(len, urgent)
     }
 
     #[inline(always)]
     fn ring_commit(&mut self, link: LinkId, len: usize) {
-        let link = self.link(link);
-        link.writer.commit(len);
-        link.wake_if_asleep();
+        self.link(link).ring_commit(len);
     }
 
     #[inline]

@@ -13,8 +13,6 @@ const LENGTH: usize = 4;
 const CONSUMED: usize = 0;
 /// Where the records begin: two lines on, because processors fetch lines in pairs.
 const RECORDS: usize = 2 * LINE;
-/// The most that is claimed for the next record ahead of time.
-const PREPARED: usize = 1152;
 
 /// The dimensions of a ring of `BYTES` bytes, a power of two.
 pub struct Ring<const BYTES: usize>;
@@ -139,13 +137,10 @@ impl<const BYTES: usize> Writer<BYTES> {
         self.memory.word(RECORDS + at).store(len as u32, Ordering::Release);
         self.room -= end - at;
         self.at = next;
-        // The reader still holds these lines from the last lap. Taking them now keeps that wait
-        // off the next message. The line at `next` is left alone: the reader is watching it.
-        self.memory.prepare_write(RECORDS + next + 2 * LINE);
-        if len > LINE {
-            for ahead in (LINE..len.min(PREPARED) + LINE).step_by(LINE) {
-                self.memory.prepare_write(RECORDS + next + ahead);
-            }
+        // The reader still holds this line from the last lap. Taking it now keeps that wait off
+        // a later message. The line at `next` is left alone: the reader is watching it.
+        if len <= 2 * LINE {
+            self.memory.prepare_write(RECORDS + next + 2 * LINE);
         }
     }
 }

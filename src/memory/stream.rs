@@ -1,0 +1,52 @@
+//! Copying past the cache.
+//!
+//! Between cores that share no cache, moving a line from one's cache to the other's costs several
+//! times what it costs to write it to memory and read it from there.
+#![allow(unsafe_code)]
+
+/// Whether this processor can.
+pub const CAN_STREAM: bool = cfg!(target_arch = "x86_64");
+
+/// Copies with non-temporal stores, and waits for them, so that they are ordered like any others.
+///
+/// # Safety
+/// `len` bytes must be readable at `from` and writable at `to`, and the two must not overlap.
+#[inline(never)]
+pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    const LINE: usize = 64;
+    // A line that is written only in part must go through the cache.
+    let head = to.align_offset(LINE).min(len);
+    let tail = if CAN_STREAM { len - (len - head) % LINE } else { head };
+    // SAFETY: every access lies within the `len` bytes, and the streamed ones are aligned.
+    unsafe {
+        to.copy_from_nonoverlapping(from, head);
+        to.add(tail).copy_from_nonoverlapping(from.add(tail), len - tail);
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+            for line in (head..tail).step_by(LINE) {
+                for at in [line, line + 16, line + 32, line + 48] {
+                    _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
+                }
+            }
+            _mm_sfence();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::memory::SpanMut;
+
+    #[test]
+    fn a_streamed_copy_fills_exactly_its_range_at_every_alignment() {
+        let from: Vec<u8> = (0..1000).map(|i| (i % 250 + 1) as u8).collect();
+        for (start, len) in (0..64).flat_map(|start| (250..400).map(move |len| (start, len))) {
+            let mut to = [0; 512];
+            let room = SpanMut::from(&mut to[start..start + len]);
+            room.streaming(true).copy_from(from[..].into());
+            assert_eq!(to[start..start + len], from[..len]);
+            assert_eq!(to.iter().filter(|&&byte| byte != 0).count(), len);
+        }
+    }
+}
