@@ -14,8 +14,10 @@ PREPOST = RELEASE / "prepost"
 CYCLE = r"cycle of waiting: rank \d waits for rank \d, which waits for rank \d\."
 EXPLANATIONS = {
     "tags": [
-        "The tags differ: rank 1 waits for a message from rank 0 with tag 8, "
-        r"and holds a message of 4 bytes from rank 0 with tag 7\.",
+        (
+            "The tags differ: rank 1 waits for a message from rank 0 with tag 8, "
+            r"and holds a message of 4 bytes from rank 0 with tag 7\."
+        ),
         CYCLE,
     ],
     "ssend": [
@@ -24,8 +26,10 @@ EXPLANATIONS = {
         CYCLE,
     ],
     "communicators": [
-        "The communicators differ: rank 1 waits for a message from rank 0 with tag 7, "
-        r"and holds a message of 4 bytes from rank 0 with tag 7 on communicator \d+\."
+        (
+            "The communicators differ: rank 1 waits for a message from rank 0 with tag 7, "
+            r"and holds a message of 4 bytes from rank 0 with tag 7 on communicator \d+\."
+        )
     ],
     "collective": [
         "a receive waits for a message from rank 1 with the tag of a collective operation\n",
