@@ -53,6 +53,17 @@ impl<R: RailSet> Endpoint<R> {
         self.try_send_again(to, payload)
     }
 
+    /// For the provider, before a [`try_send`](Self::try_send): whether that would be a second
+    /// system call for `to` since the last poll, which a send with a request could share.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn is_in_burst(&mut self, to: &To) -> bool {
+        let Engine { core, peers, .. } = &mut self.engine;
+        let polls = core.counters.polls;
+        let connection = peers.connection_mut(to.peer).filter(|connection| connection.batches);
+        connection.is_some_and(|it| std::mem::replace(&mut it.sent_alone, polls) == polls)
+    }
+
     #[inline(never)]
     fn try_send_again(&mut self, to: To, payload: &[u8]) -> Result<()> {
         limits::check(payload.len(), limits::TRY_SEND as u64, "bytes for try_send")?;

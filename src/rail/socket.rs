@@ -135,6 +135,12 @@ impl Socket {
     /// whose reader is alive and has let its window fill.
     pub fn carry_payloads(&self) -> io::Result<()> {
         sockopt::set_tcp_user_timeout(self, 0)?;
+        // Within one host there is no congestion, and a default that paces, such as BBR, only delays.
+        let peer = net::getpeername(self).ok().flatten().and_then(|it| it.try_into().ok());
+        let local = self.local()?.ip();
+        if peer.is_some_and(|peer: SocketAddr| peer.ip() == local || peer.ip().is_loopback()) {
+            let _ = sockopt::set_tcp_congestion(self, "reno");
+        }
         // A lower limit from the sysctl would refuse bytes that `room` has promised.
         self.set(libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, i32::MAX)
     }

@@ -97,6 +97,8 @@ rail!(tcp_packets, "rails=tcp:lo single_copy=off headroom=24");
 rail!(tcp_smallest_window, "rails=tcp:lo rings=0 window_limit=4 eager_limit=64K");
 rail!(tcp_no_budget, "rails=tcp:lo budget=0 pool_limit=0");
 rail!(tcp_restless, "rails=tcp:lo idle=1ms");
+rail!(two_tcp, "rails=tcp:lo,tcp:lo");
+rail!(two_tcp_smallest_window, "rails=tcp:127.0.0.2,tcp:::1 window_limit=4 idle=1ms");
 
 macro_rules! verbs {
     ($name:ident, $settings:expr) => {

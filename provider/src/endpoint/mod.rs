@@ -54,6 +54,8 @@ pub struct State {
     rx_flags: u64,
     /// A multi-receive buffer is released when less than this is left.
     min_free: usize,
+    /// The last send was an inject that was refused so that it might join a batch.
+    put_off: bool,
     directed: bool,
     enabled: bool,
 }
@@ -76,6 +78,7 @@ impl Endpoint {
             rx_flags,
             min_free: info::INJECT_SIZE,
             directed: caps & FI_DIRECTED_RECV != 0,
+            put_off: false,
             enabled: false,
         };
         Ok(Self { domain, state: state.into() })

@@ -39,7 +39,14 @@ impl State {
     #[inline(always)]
     pub(super) fn inject(&mut self, label: Label, payload: &[u8]) -> Result<()> {
         Errno::TOO_LONG.unless(payload.len() <= INJECT_SIZE)?;
-        match self.engine.try_send(self.destination(label)?, payload) {
+        let to = self.destination(label)?;
+        if self.engine.is_in_burst(&to) {
+            // Open MPI answers a refusal with a plain send, and over TCP those share one write.
+            // A caller that just tries again is not refused twice.
+            self.put_off = !self.put_off;
+            Errno::AGAIN.unless(!self.put_off)?;
+        }
+        match self.engine.try_send(to, payload) {
             Ok(()) => {
                 self.reports.count(FI_SEND, true);
                 Ok(())
@@ -60,6 +67,7 @@ impl State {
         context: Opaque,
         flags: Option<u64>,
     ) -> Result<()> {
+        self.put_off = false;
         let flags = flags.unwrap_or(self.tx_flags);
         let to = self.destination(label)?.until(level(flags));
         let operation = Operation::new(context, label.flags() | (flags & FI_COMPLETION));
