@@ -25,6 +25,11 @@ def test_it_puts_each_mpi_on_prepost(stack, tmp_path):
 
 
 @pytest.mark.parametrize("stack", STACKS)
+def test_shared_windows_can_still_be_allocated(stack):
+    assert "passed" in succeed([PREPOST, "mpi", "--", *plain_job(stack, "shared")]).stdout.split()
+
+
+@pytest.mark.parametrize("stack", STACKS)
 def test_the_printed_settings_serve_a_batch_script(stack, tmp_path):
     job = plain_job(stack, "collectives")
     script = succeed([PREPOST, "mpi", "--print", "--", *job]).stdout + '"$@"'
