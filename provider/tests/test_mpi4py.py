@@ -10,9 +10,12 @@ from stacks import CACHE, STACKS, mpiexec, prefix
 
 pytestmark = pytest.mark.conda
 
-# What each MPI fails on libfabric's own providers too. docs/mpi.md gives the causes.
+# What each MPI fails without prepost too. docs/mpi.md gives the causes.
 EXCEPTIONS = {
-    "mpich": ["test_comm_topo.TestTopoWorld*.testDistgraphcomm"],
+    "mpich": [
+        "test_comm_topo.TestTopoWorld*.testDistgraphcomm",
+        "test_mpiabi.*.testGetFortranInfo",
+    ],
     "ompi": ["test_ulfm.*.testRevoke"],
 }
 
