@@ -101,13 +101,15 @@ impl World {
         // The header is where the damage is interesting.
         let at = self.rng.usize(..frame.len().min(48));
         let mut copies = 1;
-        match self.rng.u8(..8) {
+        match self.rng.u8(..10) {
             0 => copies = 0,
             1 => copies = self.rng.usize(2..8),
             2 => frame.truncate(at),
             3 => frame[at] = self.rng.u8(..),
             4 => frame[at..].iter_mut().take(8).for_each(|byte| *byte = 0xff),
             5 => frame[0] = self.rng.u8(..),
+            6 => frame.resize(frame.len() + self.rng.usize(1..100), 0),
+            7 => frame[at] = frame[at].wrapping_add(1),
             _ => frame[at] ^= 1 << self.rng.u8(..8),
         }
         for frame in std::iter::repeat_n(frame, copies) {

@@ -24,6 +24,8 @@ use crate::{
     wire::{FRAME, MAX_WINDOW, Remote},
 };
 
+/// How a reservation ends until the engine has filled it.
+const UNWRITTEN: [u8; 16] = *b"left as reserved";
 /// So many polls at one instant are a spin.
 const SPINNING: u32 = 32;
 /// The most time that a spin or a yield takes.
@@ -90,12 +92,16 @@ impl SimRails {
     /// Room that is not zeroed, so that a byte the engine forgets to write shows.
     fn draft(&mut self, len: usize) -> SpanMut<'_> {
         self.draft = vec![0xA5; len];
+        if let Some(tail) = self.draft.last_chunk_mut() {
+            *tail = UNWRITTEN;
+        }
         self.draft[..].as_mut().into()
     }
 
     fn take_draft(&mut self, len: usize) -> Vec<u8> {
         assert!((1..=self.draft.len()).contains(&len), "the engine overran its reservation");
         self.draft.truncate(len);
+        assert!(!self.draft.ends_with(&UNWRITTEN), "the engine sent bytes that it never wrote");
         std::mem::take(&mut self.draft)
     }
 }
@@ -126,6 +132,8 @@ impl Rail for SimRails {
 
     fn close(&mut self, link: LinkId) {
         let (mut world, end) = self.at(link);
+        let written = world.hosts[self.host.0].alive && world.ends[end].is_writable();
+        assert!(!written, "the engine closed a link over which the peer may still be writing");
         world.close(end);
         drop(world);
         self.arenas.remove(&link);

@@ -80,7 +80,7 @@ const MENU: &[(Action, u32, u8)] = &[
     (Action::Mend, 12, 70),
     (Action::Kill, 2, 20),
     (Action::Close, 2, 20),
-    (Action::Misbehave, 4, 15),
+    (Action::Misbehave, 12, 20),
 ];
 
 #[derive(Debug)]
