@@ -91,7 +91,9 @@ impl Budget {
 
     /// Takes back the allowance of a peer that is gone. What it sent stays charged.
     pub fn close(&mut self, peer: PeerId) {
-        self.accounts[peer.index()].open = 0;
+        let account = &mut self.accounts[peer.index()];
+        // It stays among the hungry until the next round, and must not overdraw meanwhile.
+        (account.open, account.stuck) = (0, Duration::ZERO);
         self.rest(peer, 0);
     }
 
