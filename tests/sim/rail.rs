@@ -34,7 +34,8 @@ impl End {
     }
 
     fn commit(&mut self, len: usize) {
-        self.rails.reserve(self.link, len).unwrap().unwrap();
+        let mut room = self.rails.reserve(self.link, len).unwrap().unwrap();
+        room.copy_from(vec![1; len][..].into());
         self.rails.commit(self.link, len);
     }
 

@@ -39,6 +39,7 @@ use anyhow::Result;
 use cluster::Cluster;
 use indicatif::ProgressBar;
 use scenario::Scenario;
+use tracing::subscriber::NoSubscriber;
 
 /// The real time after which a seed is taken to be looping inside the engine.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -69,6 +70,8 @@ fn seeds(text: &str) -> Result<Range<u64>, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    // The engine warns of every peer that it loses, and here that is no news.
+    let _silence = (!args.verbose).then(|| tracing::subscriber::set_default(NoSubscriber::new()));
     let started = Instant::now();
     let progress = ProgressBar::new(args.seeds.end - args.seeds.start);
     let watchdog = watch();
