@@ -30,6 +30,8 @@ pub struct Fabric<R> {
     pub settings: Settings,
     /// The rings that are offered or open.
     pub rings: usize,
+    /// The channels whose windows are wider than the floor.
+    pub wide_windows: usize,
 }
 
 /// Where the next frame goes.
@@ -285,6 +287,7 @@ impl Channel {
     /// Gives back what the channel took from the endpoint. The caller closes the link.
     pub fn dissolve<R: Rail>(mut self, fabric: &mut Fabric<R>) {
         fabric.pool.unreserve(usize::from(self.reserved) * wire::FRAME);
+        self.set_reserved(fabric, 0);
         self.forget_ring(fabric);
     }
 }

@@ -60,15 +60,22 @@ impl Channel {
         if backed { Ok(()) } else { Err(Fault::protocol("a frame that it had no credit for")) }
     }
 
-    /// Widens the window of a peer that ran out of credit, as far as the pool allows.
+    /// Widens the window of a peer that ran out of credit, as far as the pool allows. Wide windows
+    /// share half of the pool equally, so one that grew before the others came is narrowed.
     #[cold]
     pub(super) fn grow<R: Rail>(&mut self, fabric: &mut Fabric<R>) -> Result<(), Fault> {
-        let window = self.ledger.grown(fabric.settings.window_limit as Credits);
+        let sharers = fabric.wide_windows + usize::from(self.reserved == 0);
+        let share = usize::from(FLOOR) + fabric.settings.pool_limit / 2 / sharers / wire::FRAME;
+        let window = self.ledger.grown(fabric.settings.window_limit.min(share) as Credits);
+        if window < self.ledger.window() {
+            // The peer is spending its credits, so it need not be asked to.
+            self.ledger.resize(window);
+        }
         let more = window.saturating_sub(FLOOR + self.reserved);
         if window <= self.ledger.window() || !fabric.pool.reserve(usize::from(more) * wire::FRAME) {
             return Ok(());
         }
-        self.reserved += more;
+        self.set_reserved(fabric, self.reserved + more);
         self.ledger.resize(window);
         while self.ledger.wants_prepost() {
             if !self.prepost_vbuf_recv(fabric)? {
@@ -103,7 +110,13 @@ impl Channel {
     fn trim_reservation<R: Rail>(&mut self, fabric: &mut Fabric<R>) {
         let needed = self.ledger.window().max(self.ledger.preposts()) - FLOOR;
         let spare = self.reserved.saturating_sub(needed);
-        self.reserved -= spare;
+        self.set_reserved(fabric, self.reserved - spare);
         fabric.pool.unreserve(usize::from(spare) * wire::FRAME);
+    }
+
+    pub(super) fn set_reserved<R>(&mut self, fabric: &mut Fabric<R>, reserved: Credits) {
+        fabric.wide_windows += usize::from(reserved > 0);
+        fabric.wide_windows -= usize::from(self.reserved > 0);
+        self.reserved = reserved;
     }
 }

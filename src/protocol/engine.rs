@@ -187,6 +187,7 @@ impl<R: RailSet> Engine<R> {
     /// Takes back what quiet peers hold, and tries broken rails again.
     fn review(&mut self) {
         let core = &mut self.core;
+        core.census = Default::default();
         let mut all_quiet = true;
         for peer in self.peers.ids() {
             let Some(connection) = self.peers.connection_mut(peer) else { continue };

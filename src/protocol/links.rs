@@ -197,9 +197,7 @@ pub fn fail<R: RailSet>(
 
 /// Closes a failed connection's links, and fails its requests as their buffers come free.
 fn end_requests<R: RailSet>(core: &mut Core<R>, connection: &mut Connection, error: &Error) {
-    let theirs =
-        core.requests.iter().filter(|(_, e)| e.peer == Some(connection.peer) && !e.finished);
-    let theirs: Vec<_> = theirs.map(|(request, _)| request).collect();
+    let theirs = core.census.requests_of(&core.requests, connection.peer);
     for request in &theirs {
         let entry = &mut core.requests[request.id()];
         // A send that the peer has finished with waits only for a transfer of our own.

@@ -4,6 +4,7 @@
 //! through `incoming` to the same three, which hand the message to `inbox` to be matched.
 
 pub mod allowance;
+mod census;
 pub mod connection;
 pub mod counters;
 pub mod eager;
@@ -63,6 +64,7 @@ pub struct Core<R> {
     scheduled: Vec<PeerId>,
     /// Links that are finished, but over which the peer may still be writing our memory.
     lingering: Vec<(LinkId, PeerId)>,
+    census: census::Census,
     channels_made: u32,
     /// The time, as closely as anything but the tick knows it.
     last_tick: Duration,
@@ -85,6 +87,7 @@ impl<R: RailSet> Core<R> {
             rings: Vec::new(),
             scheduled: Vec::new(),
             lingering: Vec::new(),
+            census: Default::default(),
             channels_made: 0,
             fabric: Fabric {
                 rails,
@@ -92,6 +95,7 @@ impl<R: RailSet> Core<R> {
                 pool: Pool::new(settings.pool_limit),
                 settings,
                 rings: 0,
+                wide_windows: 0,
             },
         }
     }

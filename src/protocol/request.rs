@@ -157,6 +157,11 @@ impl Requests {
         self.ids.len()
     }
 
+    /// A number that changes whenever a request is opened.
+    pub fn last_opened(&self) -> u32 {
+        self.serial
+    }
+
     #[inline(always)]
     pub fn admit_send(&self) -> Result<()> {
         let sends = self.ids.len() - self.receives;

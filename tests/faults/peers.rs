@@ -8,6 +8,7 @@ use crate::{common::*, *};
 
 on_each_rail!(
     a_death_ends_that_peers_requests_and_no_others,
+    deaths_in_a_row_each_end_their_own_requests,
     a_receive_alone_notices_the_death_of_its_source,
     an_endpoint_that_is_gone_is_unreachable,
     a_restarted_process_is_a_new_peer,
@@ -62,6 +63,36 @@ fn a_death_ends_that_peers_requests_and_no_others(rails: String) {
     assert_eq!(lost(endpoint.send((dead, 1), &[], PATIENCE).unwrap_err(), dead), Cause::Died);
     assert_eq!(lost(endpoint.recv((dead, 1), &mut [], PATIENCE).unwrap_err(), dead), Cause::Died);
     assert_eq!(failures.try_iter().collect::<Vec<_>>(), [(dead, Cause::Died)]);
+}
+
+/// No request is started between the deaths, and one from any source matches in between.
+fn deaths_in_a_row_each_end_their_own_requests(rails: String) {
+    let mut endpoint = open(&format!("{rails} single_copy=off"));
+    let victims = [(); 4].map(|()| {
+        spawn_peer(&mut endpoint, &rails, (), |mut side, ()| {
+            greet(&mut side.endpoint, side.peer);
+            side.line.hear::<()>();
+            start(&mut side.endpoint, (side.peer, 1), 1, MIB);
+            side.line.say(());
+            side.line.hear()
+        })
+    });
+    victims.iter().for_each(|&(_, peer)| greet(&mut endpoint, peer));
+    let victims = victims.map(|(victim, peer)| {
+        (
+            victim,
+            peer,
+            [post(&mut endpoint, (peer, 0), 0), post(&mut endpoint, Filter::tag(1), MIB)],
+        )
+    });
+    for (mut victim, peer, receives) in victims {
+        victim.line.say(());
+        victim.line.hear_polling::<()>(&mut endpoint);
+        victim.kill();
+        for receive in receives {
+            lost(endpoint.wait(receive, PATIENCE).unwrap().result.unwrap_err(), peer);
+        }
+    }
 }
 
 fn a_receive_alone_notices_the_death_of_its_source(rails: String) {
