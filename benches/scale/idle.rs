@@ -1,6 +1,6 @@
 //! The memory that one end pays for a connected peer that is quiet.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 use prepost::Endpoint;
 
@@ -56,8 +56,10 @@ fn with_processes(rails: String) {
 /// Counts what dropping the hub frees, since the peers and the network share its heap.
 fn simulated((): ()) {
     let mut star = Star::with_peers(SIMULATED_PEERS);
-    star.network.kill(star.hub.rails_mut().host());
+    let mut hub =
+        mem::replace(&mut star.hub, Endpoint::with_rails(star.network.join(), Default::default()));
+    hub.abort();
     let before = heap();
-    drop(star.hub);
+    drop(hub);
     report(&format!("{SIMULATED_PEERS} simulated peers"), SIMULATED_PEERS, before - heap(), 0);
 }

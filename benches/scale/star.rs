@@ -73,12 +73,31 @@ impl Star {
         self.ping_pong(self.leaves.len() - 1);
     }
 
+    /// Every peer dies while the hub has a receive posted for it.
+    pub fn disband(mut self) {
+        for (leaf, peer) in &mut self.leaves {
+            self.hub.start_recv_lent((*peer, ECHO)).unwrap();
+            self.network.kill(leaf.rails_mut().host());
+        }
+        for _ in &self.leaves {
+            self.hub.wait_any(PATIENCE).unwrap().result.unwrap_err();
+        }
+    }
+
     /// Eight bytes from the hub to a peer and back. Only those two are polled.
     pub fn ping_pong(&mut self, leaf: usize) {
         let (leaf, peer) = &mut self.leaves[leaf];
         let hub = leaf.insert(&self.hub.address()).unwrap();
         pass(&self.network, &mut self.hub, leaf, *peer);
         pass(&self.network, leaf, &mut self.hub, hub);
+    }
+}
+
+impl Drop for Star {
+    /// Nobody polls the other end, so a goodbye would wait in vain.
+    fn drop(&mut self) {
+        self.leaves.iter_mut().for_each(|(leaf, _)| leaf.abort());
+        self.hub.abort();
     }
 }
 

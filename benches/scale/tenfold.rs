@@ -61,7 +61,7 @@ impl Work {
     fn time(self, count: usize) -> Duration {
         if let Self::Peers = self {
             let start = Instant::now();
-            let _star = Star::with_peers(count);
+            Star::with_peers(count).disband();
             return start.elapsed();
         }
         let mut endpoint = open("rails=shm");

@@ -8,7 +8,7 @@ use crate::{common::*, *};
 on_each_rail!(steady_traffic_allocates_nothing_for_each_message);
 
 const BURST: usize = 16;
-const ROUNDS: usize = 60;
+const ROUNDS: usize = 100;
 
 fn steady_traffic_allocates_nothing_for_each_message(rails: String) {
     for variant in ["", "rings=0 single_copy=off"] {
@@ -26,19 +26,16 @@ fn count_allocations(endpoint: &mut Endpoint, peer: PeerId) {
     for len in [8, 1000, 7000, 100_000] {
         let payload = Bytes::from(pattern(1, len));
         let mut buffers: Vec<_> = (0..BURST).map(|_| BytesMut::with_capacity(len)).collect();
-        let mut rounds = |first_tag| {
+        let allocates = |round: &usize| {
             let before = HEAP.stats();
-            for round in 0..ROUNDS {
-                let tag = (first_tag + round * BURST) as u64;
-                exchange(endpoint, peer, tag, &payload, &mut buffers);
-            }
+            exchange(endpoint, peer, (round * BURST) as u64, &payload, &mut buffers);
             let change = HEAP.stats() - before;
-            change.allocations + change.reallocations
+            change.allocations + change.reallocations > 0
         };
-        rounds(0);
-        // A pool may still grow when a burst happens to overlap more than any before it.
-        let allocations = (1..4).map(|n| rounds(n * ROUNDS * BURST)).min().unwrap();
-        assert!(allocations < ROUNDS / 2, "{allocations} allocations with {len}-byte messages");
+        // Pools grow at first, and the status report allocates as time passes. An allocation for
+        // each message of any kind would show in every round.
+        let clean = ROUNDS - (0..ROUNDS).filter(allocates).count();
+        assert!(clean >= 10, "only {clean} rounds of {len}-byte messages allocated nothing");
     }
 }
 

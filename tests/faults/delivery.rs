@@ -91,7 +91,7 @@ fn new_memory_at_an_old_address_sends_its_new_bytes(rails: String) {
         };
         flags |= MapFlags::FIXED;
         fill_pattern(n, buffer);
-        endpoint.send((peer, 0), buffer, PATIENCE).unwrap();
+        endpoint.send((peer, 0), buffer, None).unwrap();
     }
     finish(&mut endpoint, receiver);
 }
@@ -205,7 +205,7 @@ fn an_endpoint_dropped_in_mid_transfer_leaves_its_buffers_alone(rails: String) {
         let mut endpoint = open(&settings);
         let (sender, peer) = spawn_peer(&mut endpoint, &settings, (), |mut side, ()| {
             let payload = pattern(1, 8 * MIB);
-            while side.endpoint.send((side.peer, 0), &payload, PATIENCE).is_ok() {}
+            while side.endpoint.send((side.peer, 0), &payload, None).is_ok() {}
         });
         let mut buffer = Guarded::new(8 * MIB);
         poll_until(&mut endpoint, |endpoint| endpoint.probe((peer, 0)).unwrap().is_some());
@@ -233,12 +233,12 @@ fn messages_past_two_and_four_gibibytes_arrive_whole(rails: String) {
         for len in HUGE {
             let mut payload = vec![0; len];
             stamps(len).for_each(|at| fill_pattern((len + at) as u64, &mut payload[at..at + 8]));
-            side.endpoint.send((side.peer, 0), &payload, PATIENCE).unwrap();
+            side.endpoint.send((side.peer, 0), &payload, None).unwrap();
         }
     });
     let mut buffer = vec![0; HUGE[1]];
     for len in HUGE {
-        assert_eq!(endpoint.recv((peer, 0), &mut buffer, PATIENCE).unwrap().len, len as u64);
+        assert_eq!(endpoint.recv((peer, 0), &mut buffer, None).unwrap().len, len as u64);
         for at in stamps(len) {
             assert_pattern((len + at) as u64, &buffer[at..at + 8]);
             buffer[at..at + 8].fill(0);

@@ -13,7 +13,7 @@ use std::{
 
 use bytes::BytesMut;
 use fastrand::Rng;
-use prepost::{Endpoint, Error, Filter, Level, PeerId, Request, To};
+use prepost::{Endpoint, Error, Filter, Level, PeerId, Request, Stats, To};
 use rustix::process::{Signal, getpid, kill_process};
 
 use crate::{common::*, *};
@@ -122,7 +122,7 @@ fn survive(settings: &str, mut random: Rng, kills: usize) -> Duration {
     let mut endpoint = open(settings);
     let (tell, failures) = mpsc::channel();
     endpoint.on_peer_failure(move |failure| tell.send(failure.peer).unwrap());
-    let (bystander, peer) = spawn_peer(&mut endpoint, settings, None, stream);
+    let (mut bystander, peer) = spawn_peer(&mut endpoint, settings, None, stream);
     let mut steady = Stream::new(peer);
     poll_until(&mut endpoint, |endpoint| {
         steady.turn(endpoint);
@@ -152,17 +152,37 @@ fn survive(settings: &str, mut random: Rng, kills: usize) -> Duration {
         slowest = slowest.max(died.elapsed());
         lost(doomed.failure.unwrap(), peer);
         assert_eq!(failures.try_iter().collect::<Vec<_>>(), [peer]);
-        while let Ok(Some(claim)) = endpoint.claim(Filter::any().source(peer)) {
-            endpoint.discard(claim).unwrap();
-        }
+        discard_held(&mut endpoint, peer);
     }
 
     assert!(steady.failure.is_none() && endpoint.take(from_anyone).unwrap().is_none());
     let held = |usage: Usage| (usage.descriptors, usage.mappings);
     poll_until(&mut endpoint, |_| held(Usage::now()) == held(before));
-    drop((endpoint, steady, failures));
-    bystander.join();
+    bystander.kill();
+    poll_until(&mut endpoint, |endpoint| {
+        steady.turn(endpoint);
+        steady.has_ended()
+    });
+    discard_held(&mut endpoint, steady.peer);
+    let Stats {
+        peers_connected,
+        rings,
+        bytes_reserved,
+        messages_held,
+        bytes_held,
+        open_requests,
+        ..
+    } = endpoint.stats();
+    assert_eq!([peers_connected, rings, bytes_reserved, messages_held, bytes_held], [0; 5]);
+    assert_eq!(open_requests, 1, "only the receive from any source is left");
+    drop((endpoint, steady, failures, bystander));
     assert_eq!(held(Usage::now()), held(at_start));
     assert!(heap() < heap_at_start + 16 * KIB, "{} bytes leaked", heap() - heap_at_start);
     slowest
+}
+
+fn discard_held(endpoint: &mut Endpoint, peer: PeerId) {
+    while let Ok(Some(claim)) = endpoint.claim(Filter::any().source(peer)) {
+        endpoint.discard(claim).unwrap();
+    }
 }

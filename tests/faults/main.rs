@@ -56,16 +56,17 @@ fn succeed(endpoint: &mut Endpoint, requests: impl IntoIterator<Item = Request>)
     }
 }
 
+/// Has no deadline of its own, which would rule out a single copy.
 #[track_caller]
 fn send(endpoint: &mut Endpoint, to: impl Into<To>, seed: u64, len: usize) {
-    endpoint.send(to, &pattern(seed, len), PATIENCE).unwrap();
+    endpoint.send(to, &pattern(seed, len), None).unwrap();
 }
 
 /// Receives a message, which must be `len` bytes of the pattern `seed`.
 #[track_caller]
 fn expect(endpoint: &mut Endpoint, filter: impl Into<Filter>, seed: u64, len: usize) {
     let mut buffer = vec![0; len];
-    assert_eq!(endpoint.recv(filter, &mut buffer, PATIENCE).unwrap().len, len as u64);
+    assert_eq!(endpoint.recv(filter, &mut buffer, None).unwrap().len, len as u64);
     assert_pattern(seed, &buffer);
 }
 
