@@ -73,9 +73,9 @@ fn no_message_asks_more_of_the_adapter_than_its_protocol_needs() {
         ("rings=0", 8, 1, 256, [1.1, 1.1, 1.1, 1.1, 0.0]),
         ("", 8, 64, 80, [0.1, 0.1, 0.0, 0.02, 0.0]),
         ("", 8192, 1, 64, [1.4, 1.2, 0.0, 0.2, 0.0]),
-        ("", 65536, 1, 32, [12.0, 12.0, 0.0, 0.5, 0.0]),
-        ("single_copy=read", 1 << 18, 1, 32, [3.3, 3.3, 0.0, 1.3, 2.0]),
-        ("single_copy=write", 1 << 18, 1, 32, [5.3, 5.3, 0.0, 1.3, 2.0]),
+        ("", 65536, 1, 32, [4.0, 4.0, 0.0, 0.3, 0.0]),
+        ("single_copy=read", 1 << 18, 1, 64, [3.3, 3.3, 0.0, 1.3, 2.0]),
+        ("single_copy=write", 1 << 18, 1, 64, [5.3, 5.3, 0.0, 1.3, 2.0]),
     ];
     let mut within = true;
     println!("requests, doorbells, receives, completions, registrations");

@@ -96,7 +96,7 @@ fn with_too_little_locked_memory_for_one_more_peer_the_error_names_the_limit() {
         let error = loop {
             assert!(others.len() < 8, "the limit was never reached");
             let (other, peer) = spawn_peer(&mut endpoint, &on_device(""), (), |mut side, ()| {
-                poll_until(&mut side.endpoint, |_| false);
+                while side.endpoint.park(PATIENCE) {}
             });
             others.push(other);
             if let Err(error) = endpoint.send((peer, 0), &[], PATIENCE) {

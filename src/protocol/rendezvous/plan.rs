@@ -6,7 +6,7 @@ use super::Source;
 use crate::{SingleCopy, channel::Channel, race::Turn, wire};
 
 /// From this length on, a message is spread over all the links to its sender.
-const STRIPED: usize = 128 << 10;
+pub const STRIPED: usize = 128 << 10;
 /// From this length on, each end copies half where copying takes a CPU.
 const HALVED: usize = 24 << 10;
 /// Parts end at multiples of this, so that two of them seldom share a page.

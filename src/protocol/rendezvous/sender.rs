@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::{Part, Way};
+use super::{Part, Way, plan::STRIPED};
 use crate::{
     Error, Segment, SingleCopy,
     channel::Fabric,
@@ -75,7 +75,12 @@ pub fn announce<R: Rail>(
     let parked = send.could_be_eager(memory.len(), connection);
     // An adapter would pin each parked payload, and frames are the faster way for those anyway.
     let direct = !parked || connection.channels[0].abilities.cpu_copies;
-    if direct && matches!(mode, SingleCopy::Auto | SingleCopy::Read) && !send.timed {
+    // A stripe that is read starts a trip ahead of those that are written, and would seem faster.
+    let striped = memory.len() >= STRIPED
+        && connection.channels.len() > 1
+        && !connection.channels[0].abilities.cpu_copies;
+    let readable = mode == SingleCopy::Read || mode == SingleCopy::Auto && !striped;
+    if direct && readable && !send.timed {
         expose(&mut core.fabric, connection, &mut send.rendezvous, memory);
     }
     let offer = Offer {
