@@ -5,5 +5,11 @@ mod matching;
 mod parser;
 mod pool;
 
-criterion::criterion_group!(engine, credit::flow, pool::pool, parser::parser, matching::matching);
-criterion::criterion_main!(engine);
+fn main() {
+    let criterion = &mut criterion::Criterion::default().configure_from_args();
+    credit::flow(criterion);
+    pool::pool(criterion);
+    parser::parser(criterion);
+    matching::matching(criterion);
+    criterion.final_summary();
+}

@@ -133,7 +133,7 @@ impl Trial {
                 credits.push((now, places));
             }
             if now >= busy_until {
-                for _ in posted..received + depth * self.senders {
+                while posted < received + depth * self.senders {
                     // SAFETY: see `sink`.
                     unsafe { receiver.recv_raw(Filter::any(), &sink)? };
                     posted += 1;
