@@ -82,6 +82,9 @@ pub fn announce<R: Rail>(
     let readable = mode == SingleCopy::Read || mode == SingleCopy::Auto && !striped;
     if direct && readable && !send.timed {
         expose(&mut core.fabric, connection, &mut send.rendezvous, memory);
+    } else {
+        // An earlier try may have exposed it on another link, whose key means other memory here.
+        send.rendezvous.conceal(&mut core.fabric, connection);
     }
     let offer = Offer {
         send: request.to_wire(),
