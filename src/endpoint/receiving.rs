@@ -120,7 +120,7 @@ impl<R: RailSet> Endpoint<R> {
     /// # Safety
     /// The memory must stay writable, and be left alone, until the request has completed or the
     /// endpoint has closed. The list of pieces itself is copied.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn recv_raw(
         &mut self,
         filter: impl Into<Filter>,

@@ -39,7 +39,7 @@ impl<R: RailSet> Endpoint<R> {
     /// [`Error::WouldBlock`] means that the connection is still being made, or that the peer has
     /// no room: call [`progress`](Self::progress) and try again. That lasts for as long as the
     /// peer's budget is full of messages that it does not receive.
-    #[inline]
+    #[inline(always)]
     pub fn try_send(&mut self, to: impl Into<To>, payload: &[u8]) -> Result<()> {
         let to = to.into();
         let Engine { core, peers, .. } = &mut self.engine;

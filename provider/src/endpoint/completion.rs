@@ -51,7 +51,7 @@ impl Reports {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn succeed(&self, mut entry: Entry) {
         let flags = entry.fields.flags;
         self.count(flags, true);
