@@ -13,7 +13,7 @@ const GAPS: (u32, u32) = (64, 4096);
 /// The gap stops growing once it lasts this many seconds.
 const LONG_GAP: f32 = 0.1;
 /// Between races, one turn in this many is timed.
-const WATCH: u32 = 8;
+const WATCH: u32 = 16;
 /// The other way takes over only if it needs less than this share of the time.
 const MARGIN: f32 = 0.9;
 

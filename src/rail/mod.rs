@@ -267,6 +267,23 @@ pub trait Rail {
         Transfer::Refused
     }
 
+    /// As [`transfer`](Self::transfer), but it may be left for a later poll even where the CPU
+    /// copies, so that several go together.
+    ///
+    /// # Safety
+    /// As for `transfer`.
+    unsafe fn transfer_soon(
+        &mut self,
+        link: LinkId,
+        access: Access,
+        local: Segment,
+        remote: Remote,
+        token: u32,
+    ) -> Transfer {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.transfer(link, access, &[local], remote, token) }
+    }
+
     /// Says whether the endpoint is about to sleep. From `set_sleeping(true)` on, anything new
     /// (a frame, room in a ring, an event) either shows in the next poll or wakes the descriptor.
     fn set_sleeping(&mut self, _sleeping: bool) {}

@@ -188,6 +188,18 @@ impl Rail for Rails {
         unsafe { by_link!(self, link, transfer(access, local, remote, token)) }
     }
 
+    unsafe fn transfer_soon(
+        &mut self,
+        link: LinkId,
+        access: Access,
+        local: Segment,
+        remote: Remote,
+        token: u32,
+    ) -> Transfer {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { by_link!(self, link, transfer_soon(access, local, remote, token)) }
+    }
+
     fn name(&self, rail: RailId) -> &str {
         match (rail, &self.shm, &self.others.network) {
             (SHM, Some(shm), _) => shm.name(rail),

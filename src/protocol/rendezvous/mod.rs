@@ -4,6 +4,8 @@
 //! the sender to write it, or asks for it in frames. A part that fails to move directly, or whose
 //! link breaks, is asked for again in frames. `Done` then completes the send.
 
+#![allow(unsafe_code)]
+
 mod plan;
 mod receiver;
 mod sender;
@@ -14,7 +16,13 @@ pub use sender::{Announced, Stream};
 pub(super) use sender::{announce, asked, asked_to_write, done, send_data};
 
 use super::{Core, connection::Connection};
-use crate::{PeerId, channel::Stopwatch, ids::LinkId, rail::RailSet, wire::Remote};
+use crate::{
+    PeerId, Segment,
+    channel::Stopwatch,
+    ids::LinkId,
+    rail::{Access, RailSet, Transfer},
+    wire::Remote,
+};
 
 /// A range of a message that is on the move. Its key in [`Core::parts`] names it to the peer and
 /// to the rail.
@@ -40,6 +48,33 @@ enum Way {
     Frames,
     /// We are the sender, and are writing what the receiver knows by this key.
     Writing(u32),
+}
+
+/// Starts the transfer of `part`, which is `local` here and `remote` there. If it `may_wait`, it may
+/// end after this call even where the CPU copies. Returns false if it has not ended.
+///
+/// # Safety
+/// `local` must allow the transfer until it ends or its link is closed.
+unsafe fn transfer<R: RailSet>(
+    core: &mut Core<R>,
+    connection: &mut Connection,
+    (link, part): (LinkId, Part),
+    (local, remote): (&[Segment], Remote),
+    may_wait: bool,
+) -> bool {
+    let access = if part.way == Way::Reading { Access::Read } else { Access::Write };
+    let (token, rails) = (core.parts.insert(part) as u32, &mut core.fabric.rails);
+    // SAFETY: the caller's promise.
+    let began = unsafe {
+        match *local {
+            [only] if may_wait => rails.transfer_soon(link, access, only, remote, token),
+            _ => rails.transfer(link, access, local, remote, token),
+        }
+    };
+    if began != Transfer::Pending {
+        transferred(core, connection, token, began == Transfer::Done);
+    }
+    began != Transfer::Pending
 }
 
 /// A transfer that we started for the part `token` has ended.

@@ -20,7 +20,7 @@ use crate::{
         receive::{self, Envelope},
         request::{Entry, Work},
     },
-    rail::{Access, RailSet, Transfer},
+    rail::{Access, RailSet},
     wire::{self, Control, Label, Notice, Offer, Remote},
 };
 
@@ -80,6 +80,8 @@ pub fn begin<R: RailSet>(core: &mut Core<R>, connection: &mut Connection, id: u3
     // One more than there are, so that the receive outlives parts that end at once.
     recv.parts = lanes.len() as u32 + 1;
     for &Lane { how, channel, offset, len: part_len } in &lanes {
+        // Behind other messages, a read waits to share a system call with theirs.
+        let may_wait = !alone && !target.timed && turn.is_none();
         if how == How::Read && lanes.len() > 1 {
             outgoing::pump(core, connection);
         }
@@ -94,7 +96,7 @@ pub fn begin<R: RailSet>(core: &mut Core<R>, connection: &mut Connection, id: u3
         let part =
             Part { request: id, peer, offset, len: part_len, way: Way::Reading, link, stopwatch };
         match how {
-            How::Read => read(core, connection, channel, part, source),
+            How::Read => read(core, connection, channel, part, source, may_wait),
             How::Write => ask_to_write(core, connection, channel, part, source.send),
             How::Frames => ask(core, connection, part, source.send),
         }
@@ -108,18 +110,16 @@ fn read<R: RailSet>(
     at: usize,
     part: Part,
     source: Source,
+    may_wait: bool,
 ) {
     let local: SmallVec<[Segment; 4]> =
         core.requests[part.request].memory.range(part.offset, part.len).collect();
     let remote =
         Remote { address: source.address.wrapping_add(part.offset as u64), key: source.key };
-    let (link, token) = (connection.channels[at].link, core.parts.insert(part) as u32);
+    let link = connection.channels[at].link;
     // SAFETY: the receive does not complete, so keeps its memory, while it has parts. A timed one,
     // which may lose its memory, reads only where the read ends within this call.
-    match unsafe { core.fabric.rails.transfer(link, Access::Read, &local, remote, token) } {
-        Transfer::Pending => {}
-        ended => super::transferred(core, connection, token, ended == Transfer::Done),
-    }
+    unsafe { super::transfer(core, connection, (link, part), (&local, remote), may_wait) };
 }
 
 fn ask_to_write<R: RailSet>(

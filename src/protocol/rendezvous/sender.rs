@@ -18,7 +18,7 @@ use crate::{
         outgoing::{self, Send, Stage},
         request::{Entry, Request, Requests, Work},
     },
-    rail::{Access, Rail, RailSet, Transfer},
+    rail::{Access, Rail, RailSet},
     wire::{self, Control, Notice, Offer, Piece, Remote},
 };
 
@@ -221,6 +221,7 @@ pub fn asked_to_write<R: RailSet>(
     (offset, len): (u64, u64),
     target: Remote,
 ) -> Result<(), Fault> {
+    let in_company = core.requests.len() > 1;
     let Some((send, memory)) = named(&mut core.requests, connection, name) else { return Ok(()) };
     check_ask(send, memory, offset, len)?;
     send.rendezvous.transfers += 1;
@@ -228,17 +229,15 @@ pub fn asked_to_write<R: RailSet>(
     let (request, peer, way) =
         (Request::from_wire(name).id(), connection.peer, Way::Writing(theirs));
     let part = Part { request, peer, offset, len, way, link: Some(link), stopwatch: None };
-    let token = core.parts.insert(part) as u32;
-    let began = if may_write(core.fabric.settings.single_copy, send, connection, at) {
-        let local: SmallVec<[Segment; 4]> = memory.range(offset, len).collect();
-        // SAFETY: the send does not complete, so keeps its memory, while it has transfers. A timed
-        // one, which may lose its memory, writes only where the write ends within this call.
-        unsafe { core.fabric.rails.transfer(link, Access::Write, &local, target, token) }
-    } else {
-        Transfer::Refused
-    };
-    if began != Transfer::Pending {
-        super::transferred(core, connection, token, began == Transfer::Done);
+    if !may_write(core.fabric.settings.single_copy, send, connection, at) {
+        wrote(core, connection, part, theirs, false);
+        return Ok(());
+    }
+    let local: SmallVec<[Segment; 4]> = memory.range(offset, len).collect();
+    let may_wait = in_company && !send.timed;
+    // SAFETY: the send does not complete, so keeps its memory, while it has transfers. A timed
+    // one, which may lose its memory, writes only where the write ends within this call.
+    if unsafe { super::transfer(core, connection, (link, part), (&local, target), may_wait) } {
         outgoing::pump(core, connection);
     }
     Ok(())

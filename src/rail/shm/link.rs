@@ -1,6 +1,6 @@
 //! One end of a link: its views of the shared segment, and its hold on the peer's process.
 
-use std::{collections::VecDeque, time::Instant};
+use std::{collections::VecDeque, io, time::Instant};
 
 use rustix::io::Errno;
 
@@ -270,20 +270,25 @@ impl Link {
     /// # Safety
     /// The memory of `local` must allow the copy.
     pub unsafe fn transfer(&mut self, access: Access, local: &[Segment], address: u64) -> Transfer {
-        let Some(process) = &mut self.process else { return Transfer::Refused };
         // SAFETY: the caller vouches for `local`.
-        let copy = || unsafe { process.copy(access, local, address) };
+        let copy = |process: &mut Process| unsafe { process.copy(access, local, address) };
+        if self.through_gate(access, copy) { Transfer::Done } else { Transfer::Refused }
+    }
+
+    /// Runs `copy` if the peer's memory is open to us, and says whether the bytes moved.
+    pub fn through_gate(
+        &mut self,
+        access: Access,
+        copy: impl FnOnce(&mut Process) -> io::Result<()>,
+    ) -> bool {
+        let Some(process) = &mut self.process else { return false };
         let copied = match access {
-            Access::Read => self.their_gate.read(copy),
-            Access::Write => self.their_gate.write(copy),
+            Access::Read => self.their_gate.read(|| copy(process)),
+            Access::Write => self.their_gate.write(|| copy(process)),
         };
-        match copied {
-            Some(Ok(())) => Transfer::Done,
-            Some(Err(error)) => {
-                tracing::debug!(peer = %self.peer.identity(), %error, "a single copy failed");
-                Transfer::Refused
-            }
-            None => Transfer::Refused,
+        if let Some(Err(error)) = &copied {
+            tracing::debug!(peer = %self.peer.identity(), %error, "a single copy failed");
         }
+        matches!(copied, Some(Ok(())))
     }
 }

@@ -8,6 +8,7 @@
 //! trusted: each number is loaded once, and checked before it is used.
 
 mod arena;
+mod batch;
 mod connect;
 mod doorbell;
 mod gate;
@@ -81,6 +82,8 @@ pub struct Shm {
     rung: Vec<usize>,
     /// Where the next tick's sweep begins.
     swept: usize,
+    /// Direct copies for the next poll.
+    waiting: VecDeque<batch::Waiting>,
     /// How many rings we read or write.
     rings: usize,
     sleeping: bool,
@@ -114,6 +117,7 @@ impl Shm {
             redial: Vec::new(),
             rung: Vec::new(),
             swept: 0,
+            waiting: VecDeque::new(),
             rings: 0,
             sleeping: false,
             single_copy: settings.single_copy != SingleCopy::Off,
@@ -214,6 +218,7 @@ impl Rail for Shm {
         self.use_ring(link, |link| &mut link.writing, false);
         let peer = self.link(link).peer.identity();
         self.by_peer.remove(&peer);
+        self.waiting.retain(|copy| copy.link != link);
         self.slots.remove(link.index as usize);
     }
 
@@ -221,6 +226,9 @@ impl Rail for Shm {
     fn poll(&mut self, events: &mut Events) {
         if self.doorbell.rung() {
             self.answer_bells(events);
+        }
+        if !self.waiting.is_empty() {
+            self.copy_waiting(events);
         }
     }
 
@@ -315,6 +323,20 @@ impl Rail for Shm {
     ) -> Transfer {
         // SAFETY: the caller vouches for `local`.
         unsafe { self.link(link).transfer(access, local, remote.address) }
+    }
+
+    unsafe fn transfer_soon(
+        &mut self,
+        link: LinkId,
+        access: Access,
+        local: Segment,
+        remote: Remote,
+        token: u32,
+    ) -> Transfer {
+        // SAFETY: the caller vouches for `local`.
+        unsafe {
+            self.defer(batch::Waiting { link, access, local, address: remote.address, token })
+        }
     }
 
     fn set_sleeping(&mut self, sleeping: bool) {

@@ -9,6 +9,7 @@ use std::{
 };
 
 use rustix::process::Pid;
+use smallvec::SmallVec;
 
 use crate::{memory::Segment, rail::Access};
 
@@ -80,6 +81,26 @@ impl Process {
         }
     }
 
+    /// Copies between each of a few short pieces and the address beside it, in one system call.
+    ///
+    /// # Safety
+    /// The memory of the pieces must allow the copy.
+    pub unsafe fn copy_pieces(
+        &mut self,
+        access: Access,
+        pieces: impl Iterator<Item = (Segment, u64)>,
+    ) -> io::Result<()> {
+        if self.verified.elapsed() > FRESH {
+            self.verify()?;
+        }
+        let (local, remote): (SmallVec<[_; 16]>, SmallVec<[_; 16]>) =
+            pieces.map(|(piece, address)| (piece, far(address, piece.len))).unzip();
+        // SAFETY: the caller's promise.
+        let moved = unsafe { self.call(access, &local, &remote)? };
+        let whole = moved == local.iter().map(|piece| piece.len).sum::<usize>();
+        if whole { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    }
+
     /// One system call, which moves at least one byte or fails.
     unsafe fn copy_some(
         &self,
@@ -87,22 +108,37 @@ impl Process {
         local: &[Segment],
         address: u64,
     ) -> io::Result<usize> {
-        let remote = libc::iovec {
-            iov_base: ptr::without_provenance_mut(address as usize),
-            iov_len: local.iter().map(|segment| segment.len).sum(),
-        };
+        let remote = far(address, local.iter().map(|segment| segment.len).sum());
+        // SAFETY: the caller's promise.
+        unsafe { self.call(access, local, &[remote]) }
+    }
+
+    unsafe fn call(
+        &self,
+        access: Access,
+        local: &[Segment],
+        remote: &[Segment],
+    ) -> io::Result<usize> {
         let call = match access {
             Access::Read => libc::process_vm_readv,
             Access::Write => libc::process_vm_writev,
         };
         let pid = self.pid.as_raw_nonzero().get();
         // SAFETY: a segment is laid out like an `iovec`, and the caller vouches for its memory.
-        match unsafe { call(pid, local.as_ptr().cast(), local.len() as _, &remote, 1, 0) } {
+        match unsafe {
+            let (near, far) = (local.as_ptr().cast(), remote.as_ptr().cast());
+            call(pid, near, local.len() as _, far, remote.len() as _, 0)
+        } {
             ..0 => Err(io::Error::last_os_error()),
             0 => Err(io::ErrorKind::UnexpectedEof.into()),
             moved => Ok(moved as usize),
         }
     }
+}
+
+/// Memory of the other process.
+fn far(address: u64, len: usize) -> Segment {
+    Segment { ptr: ptr::without_provenance_mut(address as usize), len }
 }
 
 #[cfg(test)]

@@ -1,0 +1,62 @@
+//! Short direct copies that wait for the next poll, so that they can share a system call. The call
+//! itself costs as much as copying some tens of KiB.
+
+use super::{Shm, link::Link};
+use crate::{
+    ids::LinkId,
+    memory::Segment,
+    rail::{Access, Event, Events, Transfer},
+};
+
+/// The longest copy that gains by waiting.
+const LONGEST: usize = 256 << 10;
+/// The most copies in one call.
+const MOST: usize = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Waiting {
+    pub link: LinkId,
+    pub access: Access,
+    pub local: Segment,
+    pub address: u64,
+    pub token: u32,
+}
+
+impl Shm {
+    /// # Safety
+    /// The memory of `copy.local` must allow the copy until it ends or its link is closed.
+    pub(super) unsafe fn defer(&mut self, copy: Waiting) -> Transfer {
+        if copy.local.len > LONGEST {
+            // SAFETY: the caller's promise.
+            return unsafe {
+                self.link(copy.link).transfer(copy.access, &[copy.local], copy.address)
+            };
+        }
+        self.waiting.push_back(copy);
+        Transfer::Pending
+    }
+
+    /// Makes the oldest copies that wait, as far as one call can.
+    #[inline(never)]
+    pub(super) fn copy_waiting(&mut self, events: &mut Events) {
+        let Some(&Waiting { link, access, .. }) = self.waiting.front() else { return };
+        let alike = |copy: &&Waiting| copy.link == link && copy.access == access;
+        let count = self.waiting.iter().take(MOST).take_while(alike).count();
+        let batch: smallvec::SmallVec<[Waiting; MOST]> = self.waiting.drain(..count).collect();
+        // SAFETY: whoever deferred each copy vouches for its memory.
+        let moved = unsafe { copy_all(self.link(link), access, &batch) };
+        events.extend(batch.iter().map(|copy| Event::Transferred {
+            link,
+            token: copy.token,
+            moved,
+        }));
+    }
+}
+
+/// # Safety
+/// The memory of each copy must allow it.
+unsafe fn copy_all(link: &mut Link, access: Access, batch: &[Waiting]) -> bool {
+    let pieces = batch.iter().map(|copy| (copy.local, copy.address));
+    // SAFETY: the caller's promise.
+    link.through_gate(access, |process| unsafe { process.copy_pieces(access, pieces) })
+}
