@@ -13,6 +13,9 @@ use crate::{
 /// How many frames between two reviews make a peer busy enough for a ring.
 const BUSY: u32 = 16;
 
+/// How many make it one of a crowd, if it has none.
+const PRESSING: u32 = 16 * BUSY;
+
 /// The state of the ring that we read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Ring {
@@ -23,6 +26,14 @@ pub(super) enum Ring {
     Recalled,
     /// `RingEnd` is being read.
     Ended,
+}
+
+impl<R> Fabric<R> {
+    /// Whether most busy peers have to do without a ring. Nobody then gets one, since a peer with
+    /// a ring takes several times the share of one without.
+    pub fn is_crowded(&self) -> bool {
+        self.ringless[0].max(self.ringless[1]) > self.settings.rings
+    }
 }
 
 impl Channel {
@@ -42,11 +53,14 @@ impl Channel {
     }
 
     fn offer_ring<R: Rail>(&mut self, fabric: &mut Fabric<R>) {
-        if self.abilities.ring_frame == 0
-            || fabric.rings >= fabric.settings.rings
-            || self.has_notices()
-            || !fabric.pool.reserve(self.abilities.ring_bytes)
-        {
+        if self.abilities.ring_frame == 0 {
+            return;
+        }
+        if fabric.rings >= fabric.settings.rings || fabric.is_crowded() {
+            fabric.ringless[0] += usize::from(self.heard == PRESSING);
+            return;
+        }
+        if self.has_notices() || !fabric.pool.reserve(self.abilities.ring_bytes) {
             return;
         }
         match fabric.rails.ring_open(self.link) {
@@ -95,7 +109,7 @@ impl Channel {
     }
 
     /// Asks for the ring back. Returns false if the peer has none, nor an offer of one.
-    pub(super) fn recall_ring(&mut self) -> bool {
+    pub fn recall_ring(&mut self) -> bool {
         if self.ring == Ring::Open {
             self.ring = Ring::Recalled;
             self.notify(Notice::RingRecall);

@@ -30,6 +30,8 @@ pub struct Fabric<R> {
     pub settings: Settings,
     /// The rings that are offered or open.
     pub rings: usize,
+    /// Busy peers that found no ring free: since the last review, and in the period before.
+    pub ringless: [usize; 2],
     /// The channels whose windows are wider than the floor.
     pub wide_windows: usize,
 }

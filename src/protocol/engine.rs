@@ -177,6 +177,9 @@ impl<R: RailSet> Engine<R> {
             );
         }
         allowance::serve_hungry(core, peers, &mut self.spare);
+        if core.fabric.is_crowded() {
+            recall_rings(core, peers);
+        }
         if now >= self.last_review + core.fabric.settings.idle {
             self.last_review = now;
             self.review();
@@ -188,6 +191,7 @@ impl<R: RailSet> Engine<R> {
     fn review(&mut self) {
         let core = &mut self.core;
         core.census = Default::default();
+        core.fabric.ringless = [0, core.fabric.ringless[0]];
         let mut all_quiet = true;
         for peer in self.peers.ids() {
             let Some(connection) = self.peers.connection_mut(peer) else { continue };
@@ -218,5 +222,16 @@ impl<R: RailSet> Engine<R> {
     /// Whether a peer may still be writing memory of ours over a link that has ended.
     pub fn is_lingering(&self) -> bool {
         !self.core.lingering.is_empty()
+    }
+}
+
+fn recall_rings<R>(core: &mut Core<R>, peers: &mut Peers) {
+    for (link, peer) in core.rings.clone() {
+        if let Some(connection) = peers.connection_mut(peer)
+            && let Some(at) = connection.position(link)
+        {
+            connection.channels[at].recall_ring();
+            connection.schedule(core);
+        }
     }
 }

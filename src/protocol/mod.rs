@@ -95,6 +95,7 @@ impl<R: RailSet> Core<R> {
                 pool: Pool::new(settings.pool_limit),
                 settings,
                 rings: 0,
+                ringless: [0; 2],
                 wide_windows: 0,
             },
         }

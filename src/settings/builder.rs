@@ -112,7 +112,7 @@ impl Builder {
         self.set("idle", humantime::format_duration(time))
     }
 
-    /// How long a host may be silent, or a connection take, before the peer has failed.
+    /// How long a host may be silent before its peers have failed.
     pub fn timeout(self, time: Duration) -> Self {
         self.set("timeout", humantime::format_duration(time))
     }

@@ -58,7 +58,7 @@ pub struct Settings {
     pub stats: Option<PathBuf>,
     /// How long a peer must be quiet before its window and ring are taken back.
     pub idle: Duration,
-    /// How long a host may be silent, or a connection take, before the peer has failed.
+    /// How long a host may be silent before its peers have failed.
     pub timeout: Duration,
     /// The ports to listen on. `None` means any.
     pub tcp_ports: Option<RangeInclusive<u16>>,

@@ -121,7 +121,7 @@ pub const SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "timeout",
-        purpose: "How long a host may be silent, or a connection take, before the peer has failed.",
+        purpose: "How long a host may be silent before its peers have failed.",
         accepts: A_TIME,
         show: |s| humantime::format_duration(s.timeout).to_string(),
         read: |s, text| value::duration(text).map(|v| s.timeout = v),

@@ -22,7 +22,8 @@ const _: () = assert!(QUEUE + queue::size(MAX_WINDOW) <= CONTROL);
 
 /// The memory that a ring takes.
 pub const RING_PAGES: usize = Ring::<RING>::SIZE.next_multiple_of(PAGE);
-const BULK: usize = arena::SIZE + RING_PAGES;
+pub const WIDE_RING_PAGES: usize = Ring::<RING>::WIDE_SIZE.next_multiple_of(PAGE);
+const BULK: usize = arena::SIZE + WIDE_RING_PAGES;
 
 /// Which end of a link a process is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +52,7 @@ pub fn split(segment: &Shared, end: End) -> (Half, Half) {
             copies: segment.part(control + COPIES, 4),
             queue: segment.part(control + QUEUE, queue::size(MAX_WINDOW)),
             arena: segment.part(bulk, arena::SIZE),
-            ring: segment.part(bulk + arena::SIZE, RING_PAGES),
+            ring: segment.part(bulk + arena::SIZE, WIDE_RING_PAGES),
         }
     };
     (half(end as usize), half(1 - end as usize))

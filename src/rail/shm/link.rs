@@ -8,7 +8,7 @@ use super::{
     arena::{PLACES, Places},
     doorbell::Button,
     gate::Gate,
-    layout::{self, End, RING, RING_PAGES},
+    layout::{self, End, RING, RING_PAGES, WIDE_RING_PAGES},
     process::Process,
     queue,
     ring::{self, Ring},
@@ -259,7 +259,7 @@ impl Link {
 
     /// Gives our ring's pages back to the system.
     pub fn discard_ring(&self) {
-        self.our_ring.discard(0, RING_PAGES);
+        self.our_ring.discard(0, WIDE_RING_PAGES);
     }
 
     /// A peer that has gone is in no system call, whatever it left in the gate.

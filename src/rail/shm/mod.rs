@@ -55,6 +55,9 @@ use crate::{
     wire::Remote,
 };
 
+/// How many of an endpoint's rings are wide. What they take beyond the others is outside the pool.
+const WIDE_RINGS: usize = 2;
+
 /// A connection at any stage. It keeps its index throughout, and so its bell and its epoll token.
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "a box would cost every message a load")]
@@ -86,6 +89,8 @@ pub struct Shm {
     waiting: VecDeque<batch::Waiting>,
     /// How many rings we read or write.
     rings: usize,
+    /// The links on which we read a wide one.
+    wide: Vec<LinkId>,
     sleeping: bool,
     single_copy: bool,
     cookie: Box<u64>,
@@ -119,6 +124,7 @@ impl Shm {
             swept: 0,
             waiting: VecDeque::new(),
             rings: 0,
+            wide: Vec::new(),
             sleeping: false,
             single_copy: settings.single_copy != SingleCopy::Off,
             cookie: Box::new(getrandom::u64().map_err(|e| std::io::Error::other(e.to_string()))?),
@@ -215,6 +221,7 @@ impl Rail for Shm {
     fn close(&mut self, link: LinkId) {
         self.revoke(link);
         self.use_ring(link, |link| &mut link.reading, false);
+        self.wide.retain(|&wide| wide != link);
         self.use_ring(link, |link| &mut link.writing, false);
         let peer = self.link(link).peer.identity();
         self.by_peer.remove(&peer);
@@ -264,12 +271,15 @@ impl Rail for Shm {
 
     fn ring_open(&mut self, link: LinkId) -> Option<Remote> {
         self.use_ring(link, |link| &mut link.reading, true);
-        self.link(link).reader.reset();
-        Some(Remote::default())
+        let wide = self.wide.len() < WIDE_RINGS;
+        self.wide.extend(wide.then_some(link));
+        self.link(link).reader.reset(wide);
+        Some(Remote { address: 0, key: wide.into() })
     }
 
     fn ring_close(&mut self, link: LinkId) {
         self.use_ring(link, |link| &mut link.reading, false);
+        self.wide.retain(|&wide| wide != link);
         if self.is_ours() {
             self.link(link).discard_ring();
         }
@@ -288,9 +298,9 @@ impl Rail for Shm {
         }
     }
 
-    fn ring_attach(&mut self, link: LinkId, _: Remote) -> bool {
+    fn ring_attach(&mut self, link: LinkId, ring: Remote) -> bool {
         self.use_ring(link, |link| &mut link.writing, true);
-        self.link(link).writer.reset();
+        self.link(link).writer.reset(ring.key != 0);
         true
     }
 

@@ -14,7 +14,7 @@ const CONSUMED: usize = 0;
 /// Where the records begin: two lines on, because processors fetch lines in pairs.
 const RECORDS: usize = 2 * LINE;
 
-/// The dimensions of a ring of `BYTES` bytes, a power of two.
+/// The dimensions of a ring of `BYTES` bytes, a power of two, or of its wide form.
 pub struct Ring<const BYTES: usize>;
 
 impl<const BYTES: usize> Ring<BYTES> {
@@ -22,20 +22,29 @@ impl<const BYTES: usize> Ring<BYTES> {
     pub const FRAME: usize = BYTES / 16 + LINE;
     /// The memory that the ring takes.
     pub const SIZE: usize = RECORDS + BYTES + Self::FRAME;
+    /// The lap of a wide ring. A line has left the reader's private cache by the time that it is
+    /// written again, which nearly halves the cost of a long frame between neighbouring cores.
+    const WIDE: usize = 8 * BYTES;
+    /// The memory that a wide ring takes.
+    pub const WIDE_SIZE: usize = RECORDS + Self::WIDE + Self::FRAME;
     /// The room that only urgent frames may use.
     const RESERVE: usize = BYTES / 32;
     /// The reader reports only on crossing a multiple of this, so that the writer seldom loses a
     /// cache line to it. What an empty ring leaves unreported never keeps a frame out.
     const STRIDE: usize = BYTES / 8;
 
-    /// Where the record after one at `at` begins, with `BYTES` for the start of the next lap.
+    fn lap(wide: bool) -> usize {
+        if wide { Self::WIDE } else { BYTES }
+    }
+
+    /// Where the record after one at `at` begins, with `lap` for the start of the next lap.
     #[inline(always)]
-    fn after(at: usize, len: usize) -> usize {
+    fn after(at: usize, len: usize, lap: usize) -> usize {
         let size = (LENGTH + len + 7) & !7;
         let end = at + size;
         // Messages tend to repeat their size, and one that straddles lines costs two transfers.
         let straddles = end % LINE + size > LINE;
-        (if straddles { (end + LINE - 1) & !(LINE - 1) } else { end }).min(BYTES)
+        (if straddles { (end + LINE - 1) & !(LINE - 1) } else { end }).min(lap)
     }
 }
 
@@ -48,17 +57,18 @@ pub struct Overlong;
 pub struct Reader<const BYTES: usize> {
     memory: Shared,
     at: usize,
+    lap: usize,
 }
 
 impl<const BYTES: usize> Reader<BYTES> {
     /// The reader of `memory`, which is all zero.
     pub fn new(memory: Shared) -> Self {
-        Self { memory, at: 0 }
+        Self { memory, at: 0, lap: BYTES }
     }
 
     /// Empties the ring, while it has no writer.
-    pub fn reset(&mut self) {
-        self.at = 0;
+    pub fn reset(&mut self, wide: bool) {
+        (self.at, self.lap) = (0, Ring::<BYTES>::lap(wide));
         self.memory.word(CONSUMED).store(0, Ordering::Relaxed);
         self.memory.word(RECORDS).store(0, Ordering::Relaxed);
     }
@@ -66,7 +76,7 @@ impl<const BYTES: usize> Reader<BYTES> {
     /// The oldest frame.
     #[inline(always)]
     pub fn peek(&self) -> Result<Option<Span<'_>>, Overlong> {
-        let record = RECORDS + self.at % BYTES;
+        let record = RECORDS + self.at % Ring::<BYTES>::WIDE;
         match self.memory.word(record).load(Ordering::Acquire) as usize {
             0 => Ok(None),
             len if len > Ring::<BYTES>::FRAME => Err(Overlong),
@@ -78,7 +88,7 @@ impl<const BYTES: usize> Reader<BYTES> {
     /// must be woken.
     #[inline(always)]
     pub fn release(&mut self, len: usize) -> bool {
-        let next = Ring::<BYTES>::after(self.at, len) % BYTES;
+        let next = Ring::<BYTES>::after(self.at, len, self.lap) & (self.lap - 1);
         let crossed = next ^ self.at >= Ring::<BYTES>::STRIDE;
         self.at = next;
         if crossed {
@@ -93,6 +103,7 @@ impl<const BYTES: usize> Reader<BYTES> {
 pub struct Writer<const BYTES: usize> {
     memory: Shared,
     at: usize,
+    lap: usize,
     /// How far `at` may move, by the reader's last report.
     room: usize,
 }
@@ -100,12 +111,12 @@ pub struct Writer<const BYTES: usize> {
 impl<const BYTES: usize> Writer<BYTES> {
     /// The writer of `memory`.
     pub fn new(memory: Shared) -> Self {
-        Self { memory, at: 0, room: 0 }
+        Self { memory, at: 0, lap: BYTES, room: 0 }
     }
 
     /// Starts again, after the reader has been reset.
-    pub fn reset(&mut self) {
-        (self.at, self.room) = (0, 0);
+    pub fn reset(&mut self, wide: bool) {
+        (self.at, self.room, self.lap) = (0, 0, Ring::<BYTES>::lap(wide));
     }
 
     /// Room for a frame of `len` bytes, from 1 to [`Ring::FRAME`], unless the ring is full.
@@ -116,7 +127,7 @@ impl<const BYTES: usize> Writer<BYTES> {
         if len + 2 * LINE + kept > self.room && !self.look_for_room(len, kept) {
             return None;
         }
-        Some(self.memory.span_mut(RECORDS + self.at % BYTES + LENGTH, len))
+        Some(self.memory.span_mut(RECORDS + self.at % Ring::<BYTES>::WIDE + LENGTH, len))
     }
 
     /// A reader that lies here only has its own frames overwritten.
@@ -124,15 +135,15 @@ impl<const BYTES: usize> Writer<BYTES> {
     fn look_for_room(&mut self, len: usize, kept: usize) -> bool {
         let consumed = self.memory.word(CONSUMED).load(Ordering::Acquire) as usize;
         // Eight bytes stay free, for the next length, and so that full and empty differ.
-        self.room = consumed.wrapping_sub(self.at + 8) % BYTES;
-        Ring::<BYTES>::after(self.at, len) - self.at + kept <= self.room
+        self.room = consumed.wrapping_sub(self.at + 8) & (self.lap - 1);
+        Ring::<BYTES>::after(self.at, len, self.lap) - self.at + kept <= self.room
     }
 
     /// Publishes the first `len` bytes of what was reserved.
     #[inline(always)]
     pub fn commit(&mut self, len: usize) {
-        let (at, end) = (self.at % BYTES, Ring::<BYTES>::after(self.at, len));
-        let next = end % BYTES;
+        let (at, end) = (self.at % Ring::<BYTES>::WIDE, Ring::<BYTES>::after(self.at, len, self.lap));
+        let next = end & (self.lap - 1);
         self.memory.word(RECORDS + next).store(0, Ordering::Relaxed);
         self.memory.word(RECORDS + at).store(len as u32, Ordering::Release);
         self.room -= end - at;
