@@ -61,6 +61,8 @@ pub struct Channel {
     notices: VecDeque<Notice>,
     /// Credits to spend on nothing, because the peer wants its vbufs back.
     surplus: Credits,
+    /// `preposts` when we last asked for that.
+    shrunk_at: Credits,
     /// vbufs beyond the floor that the pool has set aside.
     reserved: Credits,
     /// Frames other than notices that arrived since the last [`review`](Self::review).
@@ -86,6 +88,7 @@ impl Channel {
             ring: Ring::None,
             notices: VecDeque::new(),
             surplus: 0,
+            shrunk_at: 0,
             reserved: 0,
             heard: 0,
             unflushed: false,

@@ -88,7 +88,12 @@ impl Channel {
 
     /// Asks the peer to spend its credits above the floor. Their vbufs are not posted again.
     pub(super) fn shrink<R: Rail>(&mut self, fabric: &mut Fabric<R>) {
-        if self.ledger.window() > FLOOR {
+        // Credits that were on their way last time were not spent. A peer that has spent none is not
+        // polling, and is not asked again.
+        let preposts = self.ledger.preposts();
+        let again = preposts > FLOOR && preposts != self.shrunk_at && !self.has_notices();
+        if self.ledger.window() > FLOOR || again {
+            self.shrunk_at = preposts;
             self.ledger.resize(FLOOR);
             self.notify(Notice::Shrink);
             self.trim_reservation(fabric);

@@ -1,6 +1,6 @@
 //! One end of a link: its views of the shared segment, and its hold on the peer's process.
 
-use std::{collections::VecDeque, io, time::Instant};
+use std::{collections::VecDeque, io, time::{Duration, Instant}};
 
 use rustix::io::Errno;
 
@@ -31,6 +31,8 @@ const WAKE_UPS: usize = 64;
 
 /// From this length on, a frame may be faster written past the cache.
 pub const LONG_FRAME: usize = 512;
+/// The reader of such a frame loses about a nanosecond for so many bytes, unseen by the writer.
+const FROM_MEMORY: u64 = 24;
 /// Up to this length, two copies through the ring take less than a rendezvous and a system call.
 const EAGER_LIMIT: usize = 32 << 10;
 
@@ -236,7 +238,8 @@ impl Link {
         if let Some((turn, started)) = self.timing.take() {
             // The stores count until they have all been made, not just issued.
             fence(Ordering::SeqCst);
-            self.races.record(len, turn, started.elapsed());
+            let later = if turn.second { len as u64 / FROM_MEMORY } else { 0 };
+            self.races.record(len, turn, started.elapsed() + Duration::from_nanos(later));
         }
     }
 
