@@ -13,7 +13,7 @@ const GAPS: (u32, u32) = (64, 4096);
 /// The gap stops growing once it lasts this many seconds.
 const LONG_GAP: f32 = 0.1;
 /// Between races, one turn in this many is timed.
-const WATCH: u32 = 16;
+const WATCH: u32 = 32;
 /// The other way takes over only if it needs less than this share of the time.
 const MARGIN: f32 = 0.9;
 
@@ -39,6 +39,19 @@ struct Race {
     speeds: [f32; 2],
 }
 
+impl Race {
+    #[inline]
+    fn turn(&mut self) -> Turn {
+        if self.turns >= 2 * TRIES + self.gap.max(GAPS.0) {
+            (self.turns, self.results, self.speeds) = (0, 0, [0.0; 2]);
+        }
+        self.turns += 1;
+        let racing = self.turns <= 2 * TRIES;
+        let timed = racing || self.slow > 0 || self.turns.is_multiple_of(WATCH);
+        Turn { second: self.second_leads ^ (self.turns <= TRIES), timed, racing }
+    }
+}
+
 /// The races of one link. The first way leads until it loses.
 #[derive(Debug, Default)]
 pub struct Races(Vec<Race>);
@@ -56,14 +69,12 @@ impl Races {
     /// The way for the next `len` bytes.
     #[inline]
     pub fn turn(&mut self, len: usize) -> Turn {
-        let race = self.race(len);
-        if race.turns >= 2 * TRIES + race.gap.max(GAPS.0) {
-            (race.turns, race.results, race.speeds) = (0, 0, [0.0; 2]);
-        }
-        race.turns += 1;
-        let racing = race.turns <= 2 * TRIES;
-        let timed = racing || race.slow > 0 || race.turns.is_multiple_of(WATCH);
-        Turn { second: race.second_leads ^ (race.turns <= TRIES), timed, racing }
+        self.race(len).turn()
+    }
+
+    /// The turn that the next `len` bytes will get.
+    pub fn next(&mut self, len: usize) -> Turn {
+        { *self.race(len) }.turn()
     }
 
     /// A timed turn has moved `len` bytes.

@@ -84,6 +84,12 @@ impl Shared {
         let _ = line;
     }
 
+    /// Maps the first `len` bytes, so that no later access waits for a page.
+    pub fn populate(&self, len: usize) {
+        let from = self.pointer(0, len).addr().get() - self.mapping.start().addr().get();
+        self.mapping.populate(from..from + len);
+    }
+
     /// Gives the whole pages among the `len` bytes at `at` back to the system.
     pub fn discard(&self, at: usize, len: usize) {
         let from = self.pointer(at, len).addr().get() - self.mapping.start().addr().get();

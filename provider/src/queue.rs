@@ -81,7 +81,7 @@ impl Queue {
         Ok(Self { domain, endpoints, contents, format: attributes.format, may_block, signalled })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, entry: Entry) {
         self.contents.borrow_mut().entries.push_back(entry);
     }

@@ -58,6 +58,13 @@ impl Mapping {
         self.len
     }
 
+    /// Maps the pages of `range`, which begins at one, now and not at their first use.
+    pub fn populate(&self, range: Range<usize>) {
+        let (start, len) = (self.start.as_ptr().wrapping_add(range.start), range.len());
+        // SAFETY: this changes no contents. A failure only leaves the pages for later.
+        let _ = unsafe { mm::madvise(start.cast(), len, Advice::LinuxPopulateWrite) };
+    }
+
     /// Gives the whole pages within `range` back to the system. They read as zero afterwards.
     pub fn discard(&self, range: Range<usize>) {
         let page = rustix::param::page_size();

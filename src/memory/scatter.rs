@@ -26,10 +26,17 @@ impl Payload for Span<'_> {
 }
 
 /// Pieces of memory that count as one run of bytes.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Scatter {
+    /// The one piece. If there are several, its pointer is null and its length is their sum.
+    whole: Segment,
     segments: SmallVec<[Segment; 2]>,
-    len: usize,
+}
+
+impl Default for Scatter {
+    fn default() -> Self {
+        Self { whole: Segment { ptr: std::ptr::null_mut(), len: 0 }, segments: SmallVec::new() }
+    }
 }
 
 impl Scatter {
@@ -39,7 +46,7 @@ impl Scatter {
     #[inline(always)]
     pub unsafe fn new(segments: &[Segment]) -> Self {
         if let &[only] = segments {
-            return Self { segments: SmallVec::from_buf_and_len([only; 2], 1), len: only.len };
+            return Self { whole: only, segments: SmallVec::new() };
         }
         Self::of_pieces(segments)
     }
@@ -48,18 +55,18 @@ impl Scatter {
     fn of_pieces(segments: &[Segment]) -> Self {
         let segments: SmallVec<_> = segments.iter().filter(|s| s.len > 0).copied().collect();
         let len = segments.iter().fold(0, |sum: usize, s: &Segment| sum.saturating_add(s.len));
-        Self { segments, len }
+        Self { whole: Segment { ptr: std::ptr::null_mut(), len }, segments }
     }
 
     /// The number of bytes.
     #[inline]
     pub fn len(&self) -> usize {
-        self.len
+        self.whole.len
     }
 
     /// Whether there are no bytes.
     pub fn is_empty(&self) -> bool {
-        self.len == 0
+        self.whole.len == 0
     }
 
     /// Whether its list of pieces is on the heap.
@@ -70,7 +77,12 @@ impl Scatter {
 
     /// The pieces that hold the `len` bytes at `offset`, as far as there are such bytes.
     pub fn range(&self, mut offset: usize, mut len: usize) -> impl Iterator<Item = Segment> {
-        let pieces = self.segments.iter().map_while(move |segment| {
+        let all = if self.whole.ptr.is_null() {
+            &self.segments[..]
+        } else {
+            std::slice::from_ref(&self.whole)
+        };
+        let pieces = all.iter().map_while(move |segment| {
             let skipped = offset.min(segment.len);
             let piece = Segment {
                 ptr: segment.ptr.wrapping_add(skipped),
@@ -102,14 +114,11 @@ impl Scatter {
     /// Copies as much of `from` as fits at `offset`, and returns how much that was.
     #[inline(always)]
     pub fn copy_in(&mut self, offset: usize, from: Span<'_>) -> usize {
-        if self.segments.spilled() {
+        if self.whole.ptr.is_null() {
             return self.copy_in_pieces(offset, from);
         }
-        match *self.segments {
-            // SAFETY: `new`'s caller vouches for the memory.
-            [only] => unsafe { SpanMut::new(only.ptr, only.len) }.skip(offset).copy_from(from),
-            _ => self.copy_in_pieces(offset, from),
-        }
+        // SAFETY: `new`'s caller vouches for the memory.
+        unsafe { SpanMut::new(self.whole.ptr, self.whole.len) }.skip(offset).copy_from(from)
     }
 
     #[inline(never)]
@@ -124,7 +133,7 @@ impl Scatter {
 impl Payload for &Scatter {
     #[inline]
     fn size(self) -> usize {
-        self.len
+        self.whole.len
     }
 
     fn copy_out(self, offset: usize, mut out: SpanMut<'_>) {

@@ -219,6 +219,12 @@ impl<R: RailSet> Engine<R> {
         }
     }
 
+    /// Whether it has neither a link nor a request.
+    #[inline]
+    pub fn is_unused(&self) -> bool {
+        self.core.owners.is_empty() && self.core.requests.len() == 0
+    }
+
     /// Whether a peer may still be writing memory of ours over a link that has ended.
     pub fn is_lingering(&self) -> bool {
         !self.core.lingering.is_empty()

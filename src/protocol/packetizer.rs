@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// The payload of a piece, where frames can be that long.
-const PIECE: usize = 8192;
+pub(super) const PIECE: usize = 8192;
 
 /// The packetized message that is arriving from a peer.
 #[derive(Debug)]

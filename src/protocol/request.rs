@@ -1,9 +1,6 @@
 //! The table of open requests, and the queue of those that have finished.
 
-use std::{
-    collections::VecDeque,
-    ops::{Index, IndexMut},
-};
+use std::ops::{Index, IndexMut};
 
 use bytes::{Bytes, BytesMut};
 use slab::Slab;
@@ -135,7 +132,9 @@ pub struct Requests {
     serial: u32,
     receives: usize,
     /// Finished requests, oldest first, among `stale` ones that were taken out of turn.
-    finished: VecDeque<Request>,
+    /// The first `taken` are over.
+    finished: Vec<Request>,
+    taken: usize,
     stale: usize,
 }
 
@@ -147,7 +146,8 @@ impl Requests {
             entries: Vec::new(),
             serial,
             receives: 0,
-            finished: VecDeque::new(),
+            finished: Vec::new(),
+            taken: 0,
             stale: 0,
         }
     }
@@ -241,10 +241,23 @@ impl Requests {
         let entry = &mut self.entries[id as usize];
         entry.finished = true;
         match entry.fate {
-            Fate::Report => self.finished.push_back(Request { index: id, serial: entry.serial }),
+            Fate::Report => {
+                let request = Request { index: id, serial: entry.serial };
+                if self.finished.len() == self.finished.capacity() {
+                    self.make_room();
+                }
+                self.finished.push(request);
+            }
             Fate::Await => {}
             Fate::Forget => self.free(id),
         }
+    }
+
+    /// Leaves at least half of the completion queue's allocation free.
+    #[cold]
+    fn make_room(&mut self) {
+        self.finished.drain(..std::mem::take(&mut self.taken));
+        self.finished.reserve(self.finished.len().max(256));
     }
 
     /// Frees a request that is not in the completion queue.
@@ -282,14 +295,15 @@ impl Requests {
     /// Whether the completion queue has a request.
     #[inline(always)]
     pub fn any_finished(&self) -> bool {
-        self.finished.len() > self.stale
+        self.finished.len() > self.taken + self.stale
     }
 
     /// Takes the oldest request out of the completion queue. The caller frees it.
     #[inline(always)]
     pub fn pop_finished(&mut self) -> Option<Request> {
         loop {
-            let request = self.finished.pop_front()?;
+            let request = *self.finished.get(self.taken)?;
+            self.taken += 1;
             if self.stale == 0 || self.get(request).is_some() {
                 return Some(request);
             }
@@ -300,13 +314,14 @@ impl Requests {
     /// Takes a given request out of the completion queue. The caller frees it.
     #[inline(always)]
     pub fn unqueue(&mut self, request: Request) {
-        if self.finished.front() == Some(&request) {
-            self.finished.pop_front();
+        if self.finished.get(self.taken) == Some(&request) {
+            self.taken += 1;
             return;
         }
         self.stale += 1;
-        if self.stale > self.finished.len() / 2 {
+        if self.stale > (self.finished.len() - self.taken) / 2 {
             let mut finished = std::mem::take(&mut self.finished);
+            finished.drain(..std::mem::take(&mut self.taken));
             finished.retain(|&other| other != request && self.get(other).is_some());
             (self.finished, self.stale) = (finished, 0);
         }

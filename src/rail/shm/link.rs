@@ -1,6 +1,10 @@
 //! One end of a link: its views of the shared segment, and its hold on the peer's process.
 
-use std::{collections::VecDeque, io, time::{Duration, Instant}};
+use std::{
+    collections::VecDeque,
+    io,
+    time::{Duration, Instant},
+};
 
 use rustix::io::Errno;
 
@@ -66,6 +70,7 @@ pub struct Link {
     posted: VecDeque<Vbuf>,
     sender: queue::Sender<MAX_WINDOW>,
     our_ring: Shared,
+    their_ring: Shared,
     their_arena: Shared,
     they_copy: Shared,
     our_gate: Gate,
@@ -74,6 +79,8 @@ pub struct Link {
     /// Writing long frames through the cache, against writing them past it.
     races: Races,
     timing: Option<(Turn, Instant)>,
+    /// Where our ring stood when we last wrote the peer's.
+    heard_at: usize,
 }
 
 impl Link {
@@ -89,7 +96,7 @@ impl Link {
         ours.copies.word(0).store(process.is_some().into(), Ordering::Relaxed);
         Self {
             reader: ring::Reader::new(ours.ring.clone()),
-            writer: ring::Writer::new(theirs.ring),
+            writer: ring::Writer::new(theirs.ring.clone()),
             reading: false,
             writing: false,
             places: Places::new(ours.arena),
@@ -101,6 +108,7 @@ impl Link {
             posted: VecDeque::new(),
             sender: queue::Sender::new(theirs.queue),
             our_ring: ours.ring,
+            their_ring: theirs.ring,
             their_arena: theirs.arena,
             they_copy: theirs.copies,
             our_gate: Gate::new(ours.gate),
@@ -108,6 +116,7 @@ impl Link {
             process,
             races: Races::default(),
             timing: None,
+            heard_at: 0,
         }
     }
 
@@ -241,6 +250,12 @@ impl Link {
             let later = if turn.second { len as u64 / FROM_MEMORY } else { 0 };
             self.races.record(len, turn, started.elapsed() + Duration::from_nanos(later));
         }
+        // In an exchange of turns we now have time to spare. In a stream it would only slow us.
+        let heard_at = std::mem::replace(&mut self.heard_at, self.reader.position());
+        if len >= LONG_FRAME && heard_at != self.heard_at && self.races.next(len) == Turn::default()
+        {
+            self.writer.prepare(len);
+        }
     }
 
     /// Follows each change to a ring.
@@ -258,6 +273,18 @@ impl Link {
         if let Some(socket) = &self.socket {
             let _ = socket::send(socket, &[0], &[]);
         }
+    }
+
+    /// Makes our ring ready. Faults in its first lap would mislead the races.
+    pub fn open_ring(&mut self, wide: bool) {
+        self.our_ring.populate(if wide { WIDE_RING_PAGES } else { RING_PAGES });
+        self.reader.reset(wide);
+    }
+
+    /// The writer's side of [`open_ring`](Self::open_ring).
+    pub fn attach_ring(&mut self, wide: bool) {
+        self.their_ring.populate(if wide { WIDE_RING_PAGES } else { RING_PAGES });
+        self.writer.reset(wide);
     }
 
     /// Gives our ring's pages back to the system.

@@ -273,7 +273,7 @@ impl Rail for Shm {
         self.use_ring(link, |link| &mut link.reading, true);
         let wide = self.wide.len() < WIDE_RINGS;
         self.wide.extend(wide.then_some(link));
-        self.link(link).reader.reset(wide);
+        self.link(link).open_ring(wide);
         Some(Remote { address: 0, key: wide.into() })
     }
 
@@ -300,7 +300,7 @@ impl Rail for Shm {
 
     fn ring_attach(&mut self, link: LinkId, ring: Remote) -> bool {
         self.use_ring(link, |link| &mut link.writing, true);
-        self.link(link).writer.reset(ring.key != 0);
+        self.link(link).attach_ring(ring.key != 0);
         true
     }
 

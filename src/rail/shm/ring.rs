@@ -84,6 +84,11 @@ impl<const BYTES: usize> Reader<BYTES> {
         }
     }
 
+    /// Changes with each frame that is read.
+    pub fn position(&self) -> usize {
+        self.at
+    }
+
     /// Moves past the frame from `peek`. Returns true if the writer has been given room, and so
     /// must be woken.
     #[inline(always)]
@@ -139,10 +144,18 @@ impl<const BYTES: usize> Writer<BYTES> {
         Ring::<BYTES>::after(self.at, len, self.lap) - self.at + kept <= self.room
     }
 
+    /// Takes the lines for a next frame of `len` bytes, but for the one that the reader watches.
+    pub fn prepare(&self, len: usize) {
+        for ahead in (LINE..len + 2 * LINE).step_by(LINE) {
+            self.memory.prepare_write(RECORDS + self.at + ahead);
+        }
+    }
+
     /// Publishes the first `len` bytes of what was reserved.
     #[inline(always)]
     pub fn commit(&mut self, len: usize) {
-        let (at, end) = (self.at % Ring::<BYTES>::WIDE, Ring::<BYTES>::after(self.at, len, self.lap));
+        let (at, end) =
+            (self.at % Ring::<BYTES>::WIDE, Ring::<BYTES>::after(self.at, len, self.lap));
         let next = end & (self.lap - 1);
         self.memory.word(RECORDS + next).store(0, Ordering::Relaxed);
         self.memory.word(RECORDS + at).store(len as u32, Ordering::Release);
