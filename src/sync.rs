@@ -71,6 +71,19 @@ impl Shared {
         unsafe { self.start.add(at) }
     }
 
+    /// Asks for the cache line at `at`, in order to read it soon.
+    #[inline(always)]
+    pub fn prepare_read(&self, at: usize) {
+        let line = self.start.as_ptr().wrapping_add(at);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch cannot fault and changes no value.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = line;
+    }
+
     /// Asks for the cache line at `at`, in order to write it soon.
     #[inline(always)]
     pub fn prepare_write(&self, at: usize) {

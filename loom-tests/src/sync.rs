@@ -123,6 +123,8 @@ impl Shared {
         SpanMut(&self.0[words(at, len)])
     }
 
+    pub fn prepare_read(&self, _at: usize) {}
+
     pub fn prepare_write(&self, _at: usize) {}
 }
 

@@ -34,7 +34,7 @@ use crate::{
 const WAKE_UPS: usize = 64;
 
 /// From this length on, a frame may be faster written past the cache.
-pub const LONG_FRAME: usize = 512;
+const LONG_FRAME: usize = 512;
 /// The reader of such a frame loses about a nanosecond for so many bytes, unseen by the writer.
 const FROM_MEMORY: u64 = 24;
 /// Up to this length, two copies through the ring take less than a rendezvous and a system call.
@@ -229,21 +229,24 @@ impl Link {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn ring_reserve(&mut self, len: usize, urgent: bool) -> Option<SpanMut<'_>> {
         let room = self.writer.reserve(len, urgent)?;
-        if len < LONG_FRAME || !CAN_STREAM {
-            return Some(room);
-        }
-        let turn = self.races.turn(len);
-        self.timing = turn.timed.then(|| (turn, Instant::now()));
-        Some(room.streaming(turn.second))
+        let long = len >= LONG_FRAME && CAN_STREAM;
+        Some(room.streaming(long && begin_long_frame(&mut self.races, &mut self.timing, len)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn ring_commit(&mut self, len: usize) {
         self.writer.commit(len);
         self.wake_if_asleep();
+        if len >= LONG_FRAME {
+            self.end_long_frame(len);
+        }
+    }
+
+    #[inline(never)]
+    fn end_long_frame(&mut self, len: usize) {
         if let Some((turn, started)) = self.timing.take() {
             // The stores count until they have all been made, not just issued.
             fence(Ordering::SeqCst);
@@ -252,8 +255,7 @@ impl Link {
         }
         // In an exchange of turns we now have time to spare. In a stream it would only slow us.
         let heard_at = std::mem::replace(&mut self.heard_at, self.reader.position());
-        if len >= LONG_FRAME && heard_at != self.heard_at && self.races.next(len) == Turn::default()
-        {
+        if heard_at != self.heard_at && self.races.next(len) == Turn::default() {
             self.writer.prepare(len);
         }
     }
@@ -321,4 +323,12 @@ impl Link {
         }
         matches!(copied, Some(Ok(())))
     }
+}
+
+/// Whether a frame of `len` bytes goes past the cache. Starts the clock if it is to be timed.
+#[inline(never)]
+fn begin_long_frame(races: &mut Races, timing: &mut Option<(Turn, Instant)>, len: usize) -> bool {
+    let turn = races.turn(len);
+    *timing = turn.timed.then(|| (turn, Instant::now()));
+    turn.second
 }

@@ -36,7 +36,7 @@ use slab::Slab;
 use self::{
     connect::Call,
     doorbell::Doorbell,
-    link::{LONG_FRAME, Link, Told},
+    link::{Link, Told},
     socket::{Socket, Watched},
 };
 use super::{
@@ -156,14 +156,10 @@ impl Shm {
     /// See [`RailSet::ring_send`](super::RailSet::ring_send).
     #[inline(always)]
     pub fn ring_send(&mut self, link: LinkId, len: usize, write: impl FnOnce(SpanMut<'_>)) -> bool {
-        if len >= LONG_FRAME {
-            return false;
-        }
         let link = self.link(link);
-        let Some(room) = link.writer.reserve(len, false) else { return false };
+        let Some(room) = link.ring_reserve(len, false) else { return false };
         write(room);
-        link.writer.commit(len);
-        link.wake_if_asleep();
+        link.ring_commit(len);
         true
     }
 

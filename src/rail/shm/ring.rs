@@ -13,6 +13,8 @@ const LENGTH: usize = 4;
 const CONSUMED: usize = 0;
 /// Where the records begin: two lines on, because processors fetch lines in pairs.
 const RECORDS: usize = 2 * LINE;
+/// The most lines of a frame that are asked for as soon as it is seen.
+const FETCHED: usize = 16;
 
 /// The dimensions of a ring of `BYTES` bytes, a power of two, or of its wide form.
 pub struct Ring<const BYTES: usize>;
@@ -80,7 +82,14 @@ impl<const BYTES: usize> Reader<BYTES> {
         match self.memory.word(record).load(Ordering::Acquire) as usize {
             0 => Ok(None),
             len if len > Ring::<BYTES>::FRAME => Err(Overlong),
-            len => Ok(Some(self.memory.span(record + LENGTH, len))),
+            len => {
+                // The rest of the frame can be on its way while its header is read.
+                if len > 2 * LINE {
+                    (1..=FETCHED.min(len / LINE))
+                        .for_each(|n| self.memory.prepare_read(record + n * LINE));
+                }
+                Ok(Some(self.memory.span(record + LENGTH, len)))
+            }
         }
     }
 
