@@ -221,6 +221,10 @@ impl<R: RailSet> Endpoint<R> {
         entry.buffer = buffer;
         match peers.reach(core, to.peer) {
             Ok(connection) => {
+                let in_stream = outgoing::joins_stream(core, connection, entry.memory.len());
+                if let Some(send) = entry.as_send() {
+                    send.in_stream = in_stream;
+                }
                 let request = core.requests.open(entry);
                 connection.backlog.push_back(request);
                 if connection.backlog.len() > 1 || connection.waits_for_company(core.counters.polls)

@@ -157,6 +157,8 @@ pub struct Connection {
     pub batches: bool,
     /// The poll count when a send last went at once.
     pub sent_alone: u64,
+    /// The last long send followed another with no poll between them.
+    pub streaming: bool,
     /// What is left of our share of the peer's budget.
     pub allowance: u64,
     pub labels_out: Cache,
@@ -204,6 +206,7 @@ impl Connection {
             eager_limit: 0,
             batches: false,
             sent_alone: u64::MAX,
+            streaming: false,
             allowance: ALLOWANCE_FLOOR,
             labels_out: Cache::default(),
             labels_in: Cache::default(),

@@ -12,7 +12,8 @@ use super::{
     request::{Buffer, Fate, Request, Work},
 };
 use crate::{
-    Error,
+    Error, SingleCopy,
+    channel::Channel,
     credit::Priority,
     error::Fault,
     matching::charge,
@@ -23,6 +24,9 @@ use crate::{
 
 /// The most data frames in one pump, so that a long message does not stop us from receiving.
 const BURST: usize = 64;
+
+/// See [`joins_stream`].
+const STREAMED: usize = 32 << 10;
 
 /// When a send completes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,6 +61,8 @@ pub struct Send {
     pub level: Level,
     /// The caller may take the buffer back at any moment, so nothing else may be reading it.
     pub timed: bool,
+    /// It goes by rendezvous even if it is short enough not to.
+    pub in_stream: bool,
     pub stage: Stage,
     pub rendezvous: Announced,
 }
@@ -65,13 +71,37 @@ impl Send {
     #[inline(always)]
     pub fn new(label: Label, level: Level, timed: bool) -> Self {
         let label = label.with_ack(level == Level::Delivered);
-        Self { label, level, timed, stage: Stage::Queued, rendezvous: Announced::default() }
+        Self {
+            label,
+            level,
+            timed,
+            in_stream: false,
+            stage: Stage::Queued,
+            rendezvous: Announced::default(),
+        }
     }
 
     /// Whether the message is one that needs no rendezvous, given allowance.
     pub fn could_be_eager(&self, len: usize, connection: &Connection) -> bool {
-        self.level != Level::Matched && len <= connection.eager_limit
+        self.level != Level::Matched && !self.in_stream && len <= connection.eager_limit
     }
+}
+
+/// Whether a new send of `len` bytes is one of a stream of long ones. Those are faster copied
+/// directly, several to a system call, although a lone one is faster through the ring.
+pub fn joins_stream<R>(core: &Core<R>, connection: &mut Connection, len: usize) -> bool {
+    let direct = |first: &Channel| first.abilities.cpu_copies && first.abilities.read;
+    let settings = &core.fabric.settings;
+    if len <= STREAMED
+        || settings.eager_limit.is_some()
+        || settings.single_copy != SingleCopy::Auto
+        || !connection.channels.first().is_some_and(direct)
+    {
+        return false;
+    }
+    let has_company = connection.sent_alone == core.counters.polls;
+    // The first of a burst is known only by the burst before it.
+    std::mem::replace(&mut connection.streaming, has_company) || has_company
 }
 
 /// Sends what waits for the peer, as far as credits and room allow. Says whether anything went.

@@ -27,7 +27,7 @@ use crate::{
     rail::{Abilities, Access, Event, Events, Transfer},
     sync::{Ordering, Shared, fence},
     vbuf::Vbuf,
-    wire::{FRAME, MAX_WINDOW},
+    wire::{FRAME, MAX_EAGER, MAX_WINDOW},
 };
 
 /// How many wake-ups are read at once, so that no peer can keep us reading.
@@ -37,8 +37,6 @@ const WAKE_UPS: usize = 64;
 const LONG_FRAME: usize = 512;
 /// The reader of such a frame loses about a nanosecond for so many bytes, unseen by the writer.
 const FROM_MEMORY: u64 = 24;
-/// Up to this length, two copies through the ring take less than a rendezvous and a system call.
-const EAGER_LIMIT: usize = 32 << 10;
 
 /// What the engine has been told of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,7 +130,7 @@ impl Link {
             read: self.process.is_some(),
             write: self.they_copy.word(0).load(Ordering::Relaxed) != 0,
             cpu_copies: true,
-            eager_limit: EAGER_LIMIT,
+            eager_limit: MAX_EAGER,
             ring_frame: Ring::<RING>::FRAME,
             ring_bytes: RING_PAGES,
             ..Abilities::default()
