@@ -7,9 +7,6 @@ use crate::{protocol::Engine, rail::RailSet};
 
 /// The polls between two looks at the clock.
 const POLLS_PER_LOOK: u32 = 64;
-/// How many idle polls skip the clock after one that found no tick due. A caller that polls seldom
-/// always finds one due, and so never skips.
-const HASTY: u8 = 7;
 /// About two microseconds of looks at one ring: enough for an answer from a distant core.
 const PEEKS: u32 = 1024;
 /// The most blocking receives in a row that end without a poll.
@@ -32,8 +29,6 @@ pub(super) struct Waiter {
     crowded: u8,
     /// Calls of `pause` since anything happened.
     pauses: u32,
-    /// Idle calls of `progress` that may still skip the clock.
-    hasty: u8,
     /// The rails have been told that we sleep.
     armed: bool,
     /// Receives that have watched one ring alone since the last that polled.
@@ -77,13 +72,7 @@ impl<R: RailSet> Endpoint<R> {
                 return true;
             }
         }
-        if self.waiter.hasty > 0 && !active {
-            self.waiter.hasty -= 1;
-            return false;
-        }
-        let ticked = self.engine.tick_if_due();
-        self.waiter.hasty = if ticked { 0 } else { HASTY };
-        (ticked && self.poll()) | active
+        (self.engine.tick_if_due() && self.poll()) | active
     }
 
     /// The one copy of the engine's poll that all callers share.
@@ -127,7 +116,6 @@ impl<R: RailSet> Endpoint<R> {
     /// long it may. `None` means that something has just happened instead. The next call that
     /// polls undoes this; a send or receive that is started meanwhile needs a new `arm`.
     pub fn arm(&mut self) -> Option<Duration> {
-        self.waiter.hasty = 0;
         if self.progress() {
             return None;
         }

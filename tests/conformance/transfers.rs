@@ -140,7 +140,7 @@ struct Message {
 impl Message {
     /// A blocking call with a deadline exposes less, and so takes another path than one without.
     fn timeout(&self) -> Option<Duration> {
-        PATIENCE.filter(|_| (self.seed + self.seed / 4000) % 2 == 0)
+        PATIENCE.filter(|_| (self.seed + self.seed / 4000).is_multiple_of(2))
     }
 }
 
@@ -232,7 +232,7 @@ async fn finish_send<R: RailSet>(side: &Side<'_, R>, open: Open, message: &Messa
 
 fn start_recv<R: RailSet>(side: &Side<'_, R>, way: Way, message: &Message) -> Open {
     let filter = Filter::tag(message.tag);
-    let filter = if message.seed % 3 == 0 { filter.source(side.peer) } else { filter };
+    let filter = if message.seed.is_multiple_of(3) { filter.source(side.peer) } else { filter };
     match way {
         Way::Copied => Some((side.post(filter), None)),
         Way::Owned => {

@@ -96,7 +96,8 @@ fn a_full_ring_still_takes_urgent_frames() {
     let (mut a, mut b) = pair_with_ring();
     let plain = (0..).take_while(|_| a.write(&[1; 12], false)).count();
     let urgent = (0..).take_while(|_| a.write(&[2; 12], true)).count();
-    assert_eq!((plain + urgent, urgent), (RING / 16 - 1, RING / 16 / 32));
+    // An endpoint's first ring is wide.
+    assert_eq!((plain + urgent, urgent), (8 * RING / 16 - 1, RING / 16 / 32));
     assert_eq!(std::iter::from_fn(|| b.read()).count(), plain + urgent);
 }
 
