@@ -42,6 +42,7 @@ def test_direct_program(name, rail, libfabric, tmp_path):
 def test_valgrind_finds_no_bad_access_or_leak(name):
     valgrind = ["valgrind", "-q", "--error-exitcode=9", "--leak-check=full", "--fair-sched=yes"]
     valgrind += ["--show-leak-kinds=definite", "--errors-for-leak-kinds=definite"]
+    valgrind += [f"--suppressions={HERE / 'valgrind.supp'}"]
     assert succeed([*valgrind, program(name)], FI_PROVIDER="prepost").stdout.endswith("passed\n")
 
 

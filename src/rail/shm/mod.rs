@@ -57,6 +57,8 @@ use crate::{
 
 /// How many of an endpoint's rings are wide. What they take beyond the others is outside the pool.
 const WIDE_RINGS: usize = 2;
+/// The `pool_limit` that each of them needs, so that a user who asks for little memory gets none.
+const POOL_FOR_WIDE_RING: usize = 8 << 20;
 
 /// A connection at any stage. It keeps its index throughout, and so its bell and its epoll token.
 #[derive(Debug)]
@@ -91,6 +93,7 @@ pub struct Shm {
     rings: usize,
     /// The links on which we read a wide one.
     wide: Vec<LinkId>,
+    most_wide: usize,
     sleeping: bool,
     single_copy: bool,
     cookie: Box<u64>,
@@ -125,6 +128,7 @@ impl Shm {
             waiting: VecDeque::new(),
             rings: 0,
             wide: Vec::new(),
+            most_wide: WIDE_RINGS.min(settings.pool_limit / POOL_FOR_WIDE_RING),
             sleeping: false,
             single_copy: settings.single_copy != SingleCopy::Off,
             cookie: Box::new(getrandom::u64().map_err(|e| std::io::Error::other(e.to_string()))?),
@@ -267,7 +271,7 @@ impl Rail for Shm {
 
     fn ring_open(&mut self, link: LinkId) -> Option<Remote> {
         self.use_ring(link, |link| &mut link.reading, true);
-        let wide = self.wide.len() < WIDE_RINGS;
+        let wide = self.wide.len() < self.most_wide;
         self.wide.extend(wide.then_some(link));
         self.link(link).open_ring(wide);
         Some(Remote { address: 0, key: wide.into() })
