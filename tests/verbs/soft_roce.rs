@@ -121,11 +121,21 @@ fn cutting_either_of_two_rails_in_mid_transfer_loses_nothing_and_the_rail_comes_
         let settings = format!("{BOTH} idle=200ms");
         let mut endpoint = open(&settings);
         let (mut other, peer) = spawn_peer(&mut endpoint, &settings, (), |mut side, ()| {
+            while side.line.hear_polling(&mut side.endpoint) {
+                expect(&mut side.endpoint, side.peer, STREAM, 1 << 20);
+            }
             (0..STREAM).for_each(|n| expect(&mut side.endpoint, side.peer, n, length(n)));
             while side.line.hear_polling(&mut side.endpoint) {
                 expect(&mut side.endpoint, side.peer, STREAM, 1 << 20);
             }
         });
+        // The second rail may come up well after the first.
+        poll_until(&mut endpoint, |endpoint| {
+            other.line.say(true);
+            send(endpoint, peer, STREAM, 1 << 20);
+            ["verbs:rxe0", "verbs:rxe1"].iter().all(|rail| bytes_sent(endpoint, rail) > 64 << 10)
+        });
+        other.line.say(false);
         drop(stream_across_a_cut(&mut endpoint, peer, link));
         assert_eq!((endpoint.stats().failovers, endpoint.stats().peers_failed), (1, 0));
         let before = bytes_sent(&endpoint, rail);

@@ -199,6 +199,10 @@ impl Link {
 
     #[inline]
     pub fn recv(&mut self) -> Result<Option<(Vbuf, usize)>, Fault> {
+        // What a wide window took goes back with it.
+        if self.posted.capacity() > 8 * self.posted.len().max(4) {
+            self.posted.shrink_to_fit();
+        }
         let Some(len) = self.receiver.landed() else { return Ok(None) };
         if len > FRAME {
             return Err(Fault::protocol("a frame longer than its vbuf"));

@@ -147,10 +147,14 @@ impl<const BYTES: usize> Writer<BYTES> {
     /// A reader that lies here only has its own frames overwritten.
     #[cold]
     fn look_for_room(&mut self, len: usize, kept: usize) -> bool {
+        let needed = Ring::<BYTES>::after(self.at, len, self.lap) - self.at + kept;
+        if needed <= self.room {
+            return true;
+        }
         let consumed = self.memory.word(CONSUMED).load(Ordering::Acquire) as usize;
         // Eight bytes stay free, for the next length, and so that full and empty differ.
         self.room = consumed.wrapping_sub(self.at + 8) & (self.lap - 1);
-        Ring::<BYTES>::after(self.at, len, self.lap) - self.at + kept <= self.room
+        needed <= self.room
     }
 
     /// Takes the lines for a next frame of `len` bytes, but for the one that the reader watches.
