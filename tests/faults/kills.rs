@@ -79,7 +79,7 @@ impl Stream {
             false => {
                 endpoint.start_send(To::new(self.peer, 0).until(level), pattern(number, len).into())
             }
-            true if number % 2 == 0 => endpoint.start_recv_lent(filter),
+            true if number.is_multiple_of(2) => endpoint.start_recv_lent(filter),
             true => endpoint.start_recv(filter, BytesMut::with_capacity(len)),
         };
         self.open.insert(request?, receives.then_some(number));

@@ -56,7 +56,8 @@ fn scattered_memory_is_read_and_written_whether_bounced_registered_or_split() {
 #[test]
 #[ignore = "needs an RDMA device"]
 fn memory_is_safe_from_writes_once_concealed_or_revoked_and_where_only_reads_are_allowed() {
-    let withdrawals: [(Access, fn(&mut Port, LinkId, Remote)); 3] = [
+    type Withdraw = fn(&mut Port, LinkId, Remote);
+    let withdrawals: [(Access, Withdraw); 3] = [
         (Access::Write, |port, link, exposed| port.rail.conceal(link, exposed)),
         (Access::Write, |port, link, _| port.until(|port| port.rail.revoke(link).then_some(()))),
         (Access::Read, |_, _, _| {}),
