@@ -39,7 +39,8 @@ fn call(rails: &mut Rails, stage: usize, bytes: &[u8]) {
     let mut theirs = ours;
     theirs[1] ^= 1;
     let [called, caller] = [ours, theirs].map(|bytes| Address::from_bytes(&bytes).unwrap());
-    let opening = [Message::Hello(called, caller, Duration::ZERO), Message::Join(Default::default())];
+    let opening =
+        [Message::Hello(called, caller, Duration::ZERO), Message::Join(Default::default())];
     let mut all: Vec<u8> = opening[..stage].iter().flat_map(Message::emit).collect();
     all.extend(bytes.iter().take(8192));
 
