@@ -41,7 +41,7 @@ pub struct Settings {
     pub budget: u64,
     /// Bytes that windows and rings may take beyond each channel's floor.
     pub pool_limit: usize,
-    /// The most vbufs posted for one channel: from [`MIN_WINDOW`] to [`wire::MAX_WINDOW`].
+    /// The most vbufs posted for one channel: from `MIN_WINDOW` to [`wire::MAX_WINDOW`].
     pub window_limit: usize,
     /// How many peers may have a fast-path ring at once.
     pub rings: usize,
