@@ -286,8 +286,10 @@ impl Link {
     }
 
     /// The writer's side of [`open_ring`](Self::open_ring).
-    pub fn attach_ring(&mut self, wide: bool) {
-        self.their_ring.populate(if wide { WIDE_RING_PAGES } else { RING_PAGES });
+    pub fn attach_ring(&mut self, wide: bool, populate: bool) {
+        if populate {
+            self.their_ring.populate(if wide { WIDE_RING_PAGES } else { RING_PAGES });
+        }
         self.writer.reset(wide);
     }
 

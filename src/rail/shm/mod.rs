@@ -300,7 +300,9 @@ impl Rail for Shm {
 
     fn ring_attach(&mut self, link: LinkId, ring: Remote) -> bool {
         self.use_ring(link, |link| &mut link.writing, true);
-        self.link(link).attach_ring(ring.key != 0);
+        // Any number of peers may offer one, so later ones are mapped only as they are used.
+        let populate = self.rings <= 2 * WIDE_RINGS;
+        self.link(link).attach_ring(ring.key != 0, populate);
         true
     }
 
