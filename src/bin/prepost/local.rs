@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    fmt, fs,
+    fmt,
     io::ErrorKind,
     iter,
     time::{Duration, Instant},
@@ -11,6 +11,8 @@ use std::{
 use anyhow::{Context, Result, bail};
 use prepost::internals::status::{Reading, read_pages};
 use serde::Serialize;
+
+use crate::procfs::{self, field, read};
 
 /// An endpoint that has had no traffic, or no poll, for this long is stalled, not merely slow.
 pub const STALL: Duration = Duration::from_millis(500);
@@ -86,8 +88,7 @@ pub fn process(pid: u32) -> Result<Option<Process>> {
 
 /// Every process with an endpoint, in order of id.
 pub fn all() -> Result<Vec<Process>> {
-    let entries = fs::read_dir("/proc").context("cannot list the processes in /proc")?;
-    let pids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let pids = procfs::pids().context("cannot list the processes in /proc")?;
     let mut processes: Vec<_> = pids.filter_map(|pid| process(pid).ok()?).collect();
     processes.sort_by_key(|process| process.pid);
     Ok(processes)
@@ -113,19 +114,9 @@ fn named(all: &[Process], pid: u32) -> Vec<u32> {
     if all.binary_search_by_key(&pid, |process| process.pid).is_ok() {
         return vec![pid];
     }
-    let parent = |pid: &u32| field(&read(*pid, "status"), "PPid").parse().ok().filter(|&id| id > 0);
+    let parent = |&pid: &u32| procfs::parent(pid);
     let descends = |&child: &u32| iter::successors(Some(child), parent).any(|id| id == pid);
     all.iter().map(|process| process.pid).filter(descends).collect()
-}
-
-/// A file of the process in `/proc`: empty if the process has just gone.
-fn read(pid: u32, file: &str) -> String {
-    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).into()
-}
-
-fn field<'a>(status: &'a str, name: &str) -> &'a str {
-    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-    value.unwrap_or_default().trim()
 }
 
 /// A length of time, to the precision that a reader cares for.

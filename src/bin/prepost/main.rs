@@ -7,6 +7,7 @@ mod log;
 mod mpi;
 mod perf;
 mod plot;
+mod procfs;
 mod reg;
 mod run;
 mod settings;
@@ -14,7 +15,10 @@ mod sim;
 mod top;
 mod why;
 
-use std::process::ExitCode;
+use std::{
+    os::unix::process::ExitStatusExt,
+    process::{ExitCode, ExitStatus},
+};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -80,6 +84,11 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Lab(args) => lab::run(args),
         Command::Sim(args) => sim::run(args),
     }
+}
+
+/// The exit status that a shell gives for a process that ended with `status`.
+fn shell_status(status: ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
 }
 
 /// Makes `prepost ... | head` end quietly. Rust ignores `SIGPIPE`, and `println!` would panic.

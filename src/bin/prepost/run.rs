@@ -5,8 +5,7 @@
 
 use std::{
     ffi::OsString,
-    fs, io,
-    os::unix::process::ExitStatusExt,
+    io,
     process::{Command, ExitCode, Stdio},
     sync::OnceLock,
     thread,
@@ -21,6 +20,8 @@ use signal_hook::{
     iterator::Signals,
     low_level::emulate_default_handler,
 };
+
+use crate::{procfs, shell_status};
 
 /// How long ranks have to act on a signal that was passed on to them.
 const GRACE: Duration = Duration::from_secs(2);
@@ -68,15 +69,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let Err(error) = outcome else { return Ok(ExitCode::SUCCESS) };
     // The statuses that a shell would give.
     let code = match &error {
-        LaunchError::Failed { status, .. } => status.code().or(status.signal().map(|n| 128 + n)),
-        LaunchError::Start { source, .. } if source.kind() == io::ErrorKind::NotFound => Some(127),
-        LaunchError::Start { .. } => Some(126),
-        _ => None,
+        LaunchError::Failed { status, .. } => shell_status(*status),
+        LaunchError::Start { source, .. } if source.kind() == io::ErrorKind::NotFound => 127,
+        LaunchError::Start { .. } => 126,
+        _ => 1,
     };
-    if code != Some(128 + SIGPIPE) {
+    if i32::from(code) != 128 + SIGPIPE {
         eprintln!("prepost: {:#}", anyhow::Error::from(error));
     }
-    Ok(ExitCode::from(code.unwrap_or(1) as u8))
+    Ok(ExitCode::from(code))
 }
 
 /// Each death makes orphans, which become our children, until there are none.
@@ -89,14 +90,8 @@ fn end_descendants() {
 
 /// Returns how many children took the signal.
 fn signal_children(signal: Signal) -> usize {
-    let as_child = |entry: fs::DirEntry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        // The name in brackets may hold anything. The state and the parent follow it.
-        let stat = String::from_utf8_lossy(&stat);
-        let parent = stat.rsplit_once(')')?.1.split_whitespace().nth(1)?;
-        (parent.parse() == Ok(std::process::id())).then_some(pid)
-    };
-    let children = fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(as_child);
+    let is_ours = |&pid: &u32| procfs::parent(pid) == Some(std::process::id());
+    let children = procfs::pids().into_iter().flatten().filter(is_ours);
+    let children = children.filter_map(|pid| Pid::from_raw(pid as i32));
     children.filter(|&child| process::kill_process(child, signal).is_ok()).count()
 }

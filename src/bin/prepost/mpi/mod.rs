@@ -6,7 +6,6 @@ mod witness;
 use std::{
     env,
     ffi::{OsStr, OsString},
-    os::unix::process::ExitStatusExt,
     path::{self, PathBuf},
     process::{Command, ExitCode, ExitStatus},
 };
@@ -19,6 +18,7 @@ use signal_hook::{
 };
 
 use self::{flavour::Flavour, witness::Witness};
+use crate::shell_status;
 
 const LIBRARY: &str = "libprepost_fi.so";
 
@@ -73,8 +73,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
              (OFI)? Do its ranks exchange messages, and call MPI_Finalize?"
         );
     }
-    // The status that a shell would give.
-    Ok(ExitCode::from(status.code().or(status.signal().map(|n| 128 + n)).unwrap_or(1) as u8))
+    Ok(ExitCode::from(shell_status(status)))
 }
 
 /// The directory that holds the provider.

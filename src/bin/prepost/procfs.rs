@@ -1,0 +1,24 @@
+//! What `/proc` says about the processes on this host.
+
+use std::{fs, io};
+
+/// The id of every process.
+pub fn pids() -> io::Result<impl Iterator<Item = u32>> {
+    Ok(fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
+}
+
+/// `None` if the process has gone, or has no parent that we can see.
+pub fn parent(pid: u32) -> Option<u32> {
+    field(&read(pid, "status"), "PPid").parse().ok().filter(|&id| id > 0)
+}
+
+/// A file of the process in `/proc`: empty if the process has just gone.
+pub fn read(pid: u32, file: &str) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).into()
+}
+
+/// The value of `name` in the text of a `status` file.
+pub fn field<'a>(status: &'a str, name: &str) -> &'a str {
+    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    value.unwrap_or_default().trim()
+}
