@@ -12,7 +12,7 @@ use indicatif::ProgressBar;
 use link::{Link, Preset};
 use prepost::{
     Builder,
-    internals::{parse_size, wire::MAX_WINDOW},
+    internals::{FLOOR, parse_size, wire::MAX_WINDOW},
 };
 use trial::Trial;
 
@@ -59,8 +59,9 @@ fn size(text: &str) -> Result<usize, &'static str> {
 }
 
 fn window(text: &str) -> Result<usize, String> {
-    let window = text.trim().parse().ok().filter(|window| (4..=MAX_WINDOW).contains(window));
-    window.ok_or(format!("a window is a number from 4 to {MAX_WINDOW}"))
+    let allowed = usize::from(FLOOR)..=MAX_WINDOW;
+    let window = text.trim().parse().ok().filter(|window| allowed.contains(window));
+    window.ok_or(format!("a window is a number from {FLOOR} to {MAX_WINDOW}"))
 }
 
 fn threshold(text: &str) -> Result<usize, &'static str> {

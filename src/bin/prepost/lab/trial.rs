@@ -8,7 +8,7 @@ use bytes::Bytes;
 use prepost::{
     Endpoint, Filter, PeerId, Segment,
     internals::{
-        Settings,
+        FLOOR, Settings,
         rail::sim::{Fabric, Host, Network, SimRails},
         wire::{FRAME, SHORT_HEADER},
     },
@@ -111,7 +111,8 @@ impl Trial {
         }
 
         // In messages: what fills one sender's window, and what fills them all.
-        let frames = self.window.min(settings.pool_limit / FRAME / self.senders + 4);
+        let frames =
+            self.window.min(settings.pool_limit / FRAME / self.senders + usize::from(FLOOR));
         let own = (frames as f64 * self.frame().0 / self.size as f64).ceil() as usize;
         let (depth, all) = (2 * own + 2, own * self.senders);
         let total = all * (MESSAGES / all).clamp(*ROUNDS.start(), *ROUNDS.end());

@@ -185,7 +185,7 @@ impl Cluster {
         self.nodes[host].leave(&mut self.history);
     }
 
-    pub fn close(&mut self, host: usize) {
+    fn close(&mut self, host: usize) {
         let timeout = self.caller(host).timeout();
         let endpoint = self.nodes[host].leave(&mut self.history).expect("the host is alive");
         let result = endpoint.close(Some(timeout));

@@ -36,6 +36,18 @@ struct Slot {
     spoilt: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Put,
+    Get,
+    Fetch,
+    /// Becomes an update where `try_put` does not suit.
+    TryPut,
+    Update,
+}
+
+const KINDS: [Kind; 5] = [Kind::Put, Kind::Get, Kind::Fetch, Kind::TryPut, Kind::Update];
+
 struct Access {
     target: usize,
     /// `None` for an operation that may be refused for `refusal`.
@@ -77,8 +89,8 @@ impl Caller<'_> {
         let number = self.rng.usize(..SLOTS);
         let len = self.length().clamp(8, SLOT / 2) / 8 * 8;
         let at = pick(self.rng, &[0, 0, 8, 1000]);
-        let kind = self.rng.u8(..5);
-        let unordered = kind < 2 && len > limits::TRY_SEND;
+        let kind = KINDS[usize::from(self.rng.u8(..KINDS.len() as u8))];
+        let unordered = matches!(kind, Kind::Put | Kind::Get) && len > limits::TRY_SEND;
         let mut access =
             Access { target, slot: None, refusal: Refusal::UnknownKey, fetches: vec![] };
         let mut place = Place::new(peer, FICKLE, at as u64);
@@ -93,7 +105,7 @@ impl Caller<'_> {
         self.history.step += 1;
         note!(
             self.history,
-            "{} starts access {id}, of kind {kind}: {len} bytes at {place:?}",
+            "{} starts access {id}, of kind {kind:?}: {len} bytes at {place:?}",
             self.node.id
         );
 
@@ -102,21 +114,23 @@ impl Caller<'_> {
             bytes.as_chunks().0.iter().map(|&it| u64::from_ne_bytes(it)).collect();
         let mut endpoint = self.node.endpoint();
         let result = match kind {
-            0 => {
+            Kind::Put => {
                 let segments = raw.insert(Scattered::holding(self.rng, bytes, pieces)).segments();
                 // SAFETY: the node keeps the buffer, untouched until the put completes.
                 unsafe { endpoint.put_raw(place, &segments) }.map(Some)
             }
-            1 => {
+            Kind::Get => {
                 let segments = raw.insert(Scattered::new(self.rng, len, pieces)).segments();
                 // SAFETY: the node keeps the buffer, untouched until the get completes.
                 unsafe { endpoint.get_raw(place, &segments) }.map(Some)
             }
-            2 => endpoint.start_fetch(place, Operation::Sum, &addends).map(Some),
-            3 if access.slot.is_some() && len <= limits::TRY_SEND => {
+            Kind::Fetch => endpoint.start_fetch(place, Operation::Sum, &addends).map(Some),
+            Kind::TryPut if access.slot.is_some() && len <= limits::TRY_SEND => {
                 endpoint.try_put(place, bytes).map(|()| None)
             }
-            _ => endpoint.start_update(place, Operation::Sum, &addends).map(Some),
+            Kind::TryPut | Kind::Update => {
+                endpoint.start_update(place, Operation::Sum, &addends).map(Some)
+            }
         };
         drop(endpoint);
         let request = match result {
@@ -127,12 +141,12 @@ impl Caller<'_> {
         if let Some(slot) = access.slot.map(|slot| &mut self.node.memory.slots[slot]) {
             slot.bytes.resize(slot.bytes.len().max(at + len), 0);
             let memory = &mut slot.bytes[at..at + len];
-            if matches!(kind, 1 | 2) {
+            if matches!(kind, Kind::Get | Kind::Fetch) {
                 access.fetches = memory.to_vec();
             }
-            if kind == 0 || request.is_none() {
+            if kind == Kind::Put || request.is_none() {
                 memory.copy_from_slice(bytes);
-            } else if kind != 1 {
+            } else if kind != Kind::Get {
                 for (sum, addend) in memory.as_chunks_mut().0.iter_mut().zip(addends) {
                     *sum = u64::from_ne_bytes(*sum).wrapping_add(addend).to_ne_bytes();
                 }
