@@ -27,7 +27,7 @@ const CAPS: u64 = KINDS | MESSAGE_ROLES | MEMORY_ROLES | REACH | RECEIVING;
 const TX_CAPS: u64 = KINDS | FI_SEND | FI_READ | FI_WRITE;
 const RX_CAPS: u64 = KINDS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | RECEIVING;
 
-pub const LEVELS: u64 =
+const LEVELS: u64 =
     FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
 /// The flags that may be an endpoint's default for sending, and for receiving.
 pub const TX_FLAGS: u64 = FI_COMPLETION | FI_INJECT | LEVELS;

@@ -8,7 +8,7 @@ use bytes::BytesMut;
 
 use super::{
     Endpoint,
-    one_sided::{extent, room},
+    one_sided::{extent, no_memory, room},
     sending::checked,
 };
 use crate::{
@@ -44,8 +44,7 @@ fn prepare<P: Payload>(
     }
     let mut op = Op::new(Kind::Atomic(atomic), extent(at, len), false);
     let staged = len + comparands.size();
-    let refused = |_| Error::System(format!("there is no memory for {staged} bytes").into());
-    op.staged.try_reserve_exact(staged).map_err(refused)?;
+    op.staged.try_reserve_exact(staged).map_err(|_| no_memory(staged))?;
     op.staged.resize(staged, 0);
     let (first, second) = op.staged.split_at_mut(len);
     if !reads {

@@ -26,6 +26,10 @@ pub(super) fn extent(place: Place, len: usize) -> Extent {
     Extent { key: place.key.0, offset: place.offset, len: len as u64 }
 }
 
+pub(super) fn no_memory(len: usize) -> Error {
+    Error::System(format!("there is no memory for {len} bytes").into())
+}
+
 /// Empties `buffer`, and gives its first `len` bytes to fill.
 ///
 /// # Safety
@@ -33,8 +37,7 @@ pub(super) fn extent(place: Place, len: usize) -> Extent {
 pub(super) unsafe fn room(buffer: &mut BytesMut, len: usize) -> Result<Scatter> {
     if buffer.capacity() < len {
         let mut larger = Vec::new();
-        let refused = |_| Error::System(format!("there is no memory for {len} bytes").into());
-        larger.try_reserve_exact(len).map_err(refused)?;
+        larger.try_reserve_exact(len).map_err(|_| no_memory(len))?;
         *buffer = Bytes::from(larger).into();
         buffer.reserve(len);
     }

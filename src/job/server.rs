@@ -5,7 +5,6 @@ use hashbrown::HashMap;
 use super::pmi::field;
 
 /// What to do about a rank's command.
-#[derive(Debug, PartialEq)]
 pub enum Reply {
     ToSender(String),
     ToAll(&'static str),

@@ -26,8 +26,9 @@ pub struct Query {
 pub struct Registers {
     /// Queries that arrived in this poll. They are answered when the whole engine is at hand.
     arrived: Vec<(PeerId, Query)>,
-    /// The number of our latest call, and its targets with their answers so far.
+    /// The number of our latest call.
     serial: u32,
+    /// Its targets, with their answers so far.
     pub answers: Vec<(PeerId, Option<Result<u64, Refusal>>)>,
     log_level: u64,
     /// Where the engine logs while `log_level` is set.

@@ -158,6 +158,12 @@ impl Atomic {
         [self.operation as u8, self.element as u8, self.fetches.into()]
     }
 
+    /// The bytes that go to the target for each byte of its memory: the operand's and, for a swap,
+    /// the comparand's.
+    pub(crate) fn copies(self) -> usize {
+        1 + usize::from(self.operation.compares())
+    }
+
     pub(super) fn needs(self) -> Rights {
         match self.operation {
             Operation::Read => Rights::Read,

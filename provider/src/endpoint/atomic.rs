@@ -13,7 +13,7 @@ use super::{
 use crate::{
     c::array,
     errno::{Errno, Result},
-    object::calls,
+    object::{calls, shield},
     sys::*,
 };
 
@@ -148,14 +148,12 @@ unsafe extern "C" fn valid<const FAMILY: u64>(
     op: fi_op,
     count: *mut usize,
 ) -> c_int {
-    match query(datatype, op, FAMILY) {
-        Ok(attributes) => {
-            // SAFETY: the arguments are those of `fi_atomicvalid(3)`.
-            unsafe { count.write(attributes.count) };
-            0
-        }
-        Err(Errno(code)) => -code,
-    }
+    shield(|| {
+        let most = query(datatype, op, FAMILY)?.count;
+        // SAFETY: the arguments are those of `fi_atomicvalid(3)`.
+        unsafe { count.write(most) };
+        Ok(())
+    }) as c_int
 }
 
 calls! {

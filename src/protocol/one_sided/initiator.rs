@@ -135,7 +135,7 @@ pub(super) fn send_next<R: Rail>(
             (packet, left.min(connection.frame_limit().saturating_sub(packet.size())), 1)
         }
         Kind::Atomic(atomic) => {
-            let copies = 1 + usize::from(atomic.operation.compares());
+            let copies = atomic.copies();
             let packet = OneSided::Atomic { op: number, extent, at, code: atomic.to_bytes() };
             (packet, left.min(SHORT / copies), copies)
         }

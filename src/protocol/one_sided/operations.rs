@@ -63,8 +63,9 @@ pub struct Op {
     /// The caller may take its buffer back at any moment, so nothing else may be using it.
     pub timed: bool,
     pub(super) stage: Stage,
-    /// Bytes of the extent that have been sent or asked for, and that have come back.
+    /// Bytes of the extent that have been sent or asked for.
     pub(super) sent: usize,
+    /// Those that have come back.
     received: usize,
 }
 

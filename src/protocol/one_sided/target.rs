@@ -58,7 +58,7 @@ pub(super) fn atomic<R>(
 ) -> Result<(), Fault> {
     let malformed = || Fault::protocol("an atomic operation that makes no sense");
     let atomic = Atomic::from_bytes(code).ok_or_else(malformed)?;
-    let copies = 1 + usize::from(atomic.operation.compares());
+    let copies = atomic.copies();
     if payload.len() > SHORT || !payload.len().is_multiple_of(copies * atomic.element.size()) {
         return Err(malformed());
     }

@@ -117,14 +117,20 @@ impl Contact {
     }
 }
 
+/// Whether the other end hung up.
+fn was_dropped(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
+    )
+}
+
 /// Why a call failed.
 fn explain(error: io::Error) -> Fault {
     let (cause, detail) = match error.kind() {
         ErrorKind::TimedOut => (Cause::Silent, "no answer within the timeout".into()),
         ErrorKind::ConnectionRefused => (Cause::Unreachable, "nothing listens there".into()),
-        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
-            (Cause::Unreachable, "it hung up during the handshake".into())
-        }
+        _ if was_dropped(&error) => (Cause::Unreachable, "it hung up during the handshake".into()),
         _ if error.raw_os_error().is_none() => (Cause::Unreachable, error.to_string()),
         _ => return Fault::system("connect", error),
     };

@@ -3,7 +3,7 @@
 
 use std::{
     collections::VecDeque,
-    io::{self, ErrorKind},
+    io,
     net::{IpAddr, SocketAddr},
     task::Poll,
     time::Duration,
@@ -15,7 +15,7 @@ use super::{
     Context, all_of, explain,
     line::Line,
     message::{Message, Offer},
-    unexpected,
+    unexpected, was_dropped,
 };
 use crate::{
     Address,
@@ -171,11 +171,4 @@ impl Call {
         }
         Ok(None)
     }
-}
-
-fn was_dropped(error: &io::Error) -> bool {
-    matches!(
-        error.kind(),
-        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
-    )
 }
