@@ -50,6 +50,11 @@ pub fn poll_for(endpoint: &mut Endpoint, time: Duration) {
     poll_until(endpoint, |_| start.elapsed() >= time);
 }
 
+/// The bytes that `endpoint` has sent on the rail of that name.
+pub fn bytes_sent(endpoint: &Endpoint, rail: &str) -> u64 {
+    endpoint.stats().rails.get(rail).map_or(0, |rail| rail.bytes_sent)
+}
+
 /// Fails unless `error` names `peer`, and gives the cause.
 #[track_caller]
 pub fn lost(error: Error, peer: PeerId) -> Cause {

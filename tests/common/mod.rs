@@ -15,7 +15,7 @@ pub use endpoint::*;
 pub use line::Line;
 pub use pattern::{Guarded, assert_pattern, fill_pattern, pattern};
 pub use process::{Process, isolated};
-pub use usage::Usage;
+pub use usage::{Usage, processor_time};
 
 /// How long a test waits for anything. Only a hang comes near it, even on a loaded machine.
 pub const LIMIT: Duration = Duration::from_secs(180);

@@ -1,6 +1,13 @@
-//! What this process holds, as the kernel sees it.
+//! What this process holds and has used, as the kernel sees it.
 
-use std::fs;
+use std::{fs, time::Duration};
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// The processor time that this process has had.
+pub fn processor_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
+}
 
 /// A reading for the whole process, so take it in an [`isolated`](super::isolated) one.
 #[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]

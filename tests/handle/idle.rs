@@ -3,16 +3,9 @@
 use std::time::{Duration, Instant};
 
 use prepost::Filter;
-use rustix::{
-    event::{PollFd, PollFlags},
-    time::{ClockId, clock_gettime},
-};
+use rustix::event::{PollFd, PollFlags};
 
 use crate::{common::*, *};
-
-fn processor_time() -> Duration {
-    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
-}
 
 #[test]
 fn an_idle_endpoint_uses_under_one_percent_of_a_core() {

@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use prepost::Filter;
-use rustix::{
-    thread::{CpuSet, sched_getcpu, sched_setaffinity},
-    time::{ClockId, clock_gettime},
-};
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
 use crate::*;
 
@@ -16,10 +13,6 @@ const LAPS: u32 = 300;
 /// A process that spun until it was preempted would burn a time slice, a millisecond or more, on
 /// each turn. This counts processor time, which other load on the machine does not add to.
 const MOST_FOR_A_TURN: Duration = Duration::from_micros(500);
-
-fn processor_time() -> Duration {
-    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
-}
 
 fn pass_the_token(mut line: Line, (rails, core, first): (String, usize, bool)) {
     let mut cores = CpuSet::new();

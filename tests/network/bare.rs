@@ -17,6 +17,8 @@ use prepost::{
 
 use crate::common::{LIMIT, Line};
 
+pub const LO: &str = "rails=tcp:lo";
+
 pub struct Bare {
     pub rails: Rails,
     /// The links that the other end has started.

@@ -12,11 +12,9 @@ use prepost::{
 };
 
 use crate::{
-    bare::{Bare, assert_carries, link},
+    bare::{Bare, LO, assert_carries, link},
     common::{LIMIT, Line, Process, assert_pattern, isolated, pattern},
 };
-
-const LO: &str = "rails=tcp:lo";
 
 /// Links to the other end of `line`, which does the same.
 pub fn meet(settings: &str, line: &mut Line) -> Bare {

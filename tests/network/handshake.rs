@@ -14,11 +14,9 @@ use prepost::{
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::{
-    bare::{Bare, assert_carries, fail_to_link, link, together},
+    bare::{Bare, LO, assert_carries, fail_to_link, link, together},
     common::{Process, Usage, isolated, pattern},
 };
-
-const LO: &str = "rails=tcp:lo";
 
 fn call(bare: &Bare, bytes: &[u8]) -> TcpStream {
     let mut stream = TcpStream::connect(bare.socket_address()).unwrap();

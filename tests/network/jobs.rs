@@ -5,14 +5,11 @@ use std::time::Duration;
 use prepost::{Cause, Endpoint, PeerId};
 
 use crate::{
-    common::{Line, PATIENCE, Process, assert_pattern, lost, open, pattern, poll_until},
+    common::{
+        Line, PATIENCE, Process, assert_pattern, bytes_sent, lost, open, pattern, poll_until,
+    },
     topology::{FarHost, on_a_host, sh},
 };
-
-fn bytes_sent(endpoint: &Endpoint, rail: &str) -> u64 {
-    let stats = serde_json::to_value(endpoint.stats()).unwrap();
-    stats["rails"][rail]["bytes_sent"].as_u64().unwrap_or(0)
-}
 
 #[test]
 #[ignore = "needs network namespaces"]

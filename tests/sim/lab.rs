@@ -1,6 +1,8 @@
+//! `prepost lab`.
+
 use std::{fs, path::PathBuf};
 
-use crate::{assert_refused, printed};
+use crate::command::{assert_refused, printed};
 
 /// Runs the lab, and returns what it printed and where it wrote.
 fn lab(name: &str, args: &str) -> (String, PathBuf) {

@@ -1,4 +1,6 @@
-use crate::{assert_refused, printed};
+//! `prepost sim`.
+
+use crate::command::{assert_refused, printed};
 
 #[test]
 fn the_first_seeds_pass() {

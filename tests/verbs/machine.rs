@@ -1,4 +1,4 @@
-//! What the machine may do to a verbs rail: have no limit locked memory, remap and fork.
+//! What the machine may do to a verbs rail: have no device, limit locked memory, remap and fork.
 
 use std::{ptr, slice};
 

@@ -12,10 +12,6 @@ use crate::{common::*, expect, send};
 
 const BOTH: &str = "rails=verbs:rxe0,verbs:rxe1";
 
-fn bytes_sent(endpoint: &Endpoint, rail: &str) -> u64 {
-    endpoint.stats().rails.get(rail).map_or(0, |rail| rail.bytes_sent)
-}
-
 /// Runs `prepost` on both rails, and returns its output and the bytes that each rail carried.
 fn on_both_rails(arguments: &[&str]) -> (String, [u64; 2]) {
     let folder = env::temp_dir().join(format!("stats-{}-{}", process::id(), arguments[0]));
