@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::{
+    marker::PhantomData,
     ptr::NonNull,
     sync::{Arc, atomic},
 };
@@ -42,59 +43,39 @@ impl Shared {
         Self { start: self.pointer(at, len), len, mapping: self.mapping.clone() }
     }
 
-    /// The atomic word at `at`, which is a multiple of 4.
+    /// The first `len` bytes. Given a constant, the compiler can drop the checks of what follows.
+    #[inline(always)]
+    pub fn view(&self, len: usize) -> View<'_> {
+        View { start: self.pointer(0, len), len, _shared: PhantomData }
+    }
+
+    #[inline(always)]
+    fn whole(&self) -> View<'_> {
+        View { start: self.start, len: self.len, _shared: PhantomData }
+    }
+
+    /// See [`View::word`].
     #[inline(always)]
     pub fn word(&self, at: usize) -> &AtomicU32 {
-        // SAFETY: the word is in range and aligned, since every part starts at a multiple of 8.
-        unsafe { self.pointer(at & !3, 4).cast().as_ref() }
+        self.whole().word(at)
     }
 
-    /// Plain bytes to read.
+    /// See [`View::span`].
     #[inline(always)]
     pub fn span(&self, at: usize, len: usize) -> Span<'_> {
-        // SAFETY: the range is checked, and `self` keeps it mapped.
-        unsafe { Span::new(self.pointer(at, len).as_ptr(), len) }
+        self.whole().span(at, len)
     }
 
-    /// Plain bytes to write.
+    /// See [`View::span_mut`].
     #[inline(always)]
     pub fn span_mut(&self, at: usize, len: usize) -> SpanMut<'_> {
-        // SAFETY: as in `span`; only atomics are ever referenced in shared memory.
-        unsafe { SpanMut::new(self.pointer(at, len).as_ptr(), len) }
+        self.whole().span_mut(at, len)
     }
 
     /// The address of the `len` bytes at `at`.
     #[inline(always)]
     pub fn pointer(&self, at: usize, len: usize) -> NonNull<u8> {
-        assert!(at.checked_add(len).is_some_and(|end| end <= self.len));
-        // SAFETY: `at` is within the mapping.
-        unsafe { self.start.add(at) }
-    }
-
-    /// Asks for the cache line at `at`, in order to read it soon.
-    #[inline(always)]
-    pub fn prepare_read(&self, at: usize) {
-        let line = self.start.as_ptr().wrapping_add(at);
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch cannot fault and changes no value.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        let _ = line;
-    }
-
-    /// Asks for the cache line at `at`, in order to write it soon.
-    #[inline(always)]
-    pub fn prepare_write(&self, at: usize) {
-        let line = self.start.as_ptr().wrapping_add(at);
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch cannot fault and changes no value.
-        unsafe {
-            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        let _ = line;
+        self.whole().pointer(at, len)
     }
 
     /// Maps the first `len` bytes, so that no later access waits for a page.
@@ -107,6 +88,70 @@ impl Shared {
     pub fn discard(&self, at: usize, len: usize) {
         let from = self.pointer(at, len).addr().get() - self.mapping.start().addr().get();
         self.mapping.discard(from..from + len);
+    }
+}
+
+/// A borrowed [`Shared`].
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    start: NonNull<u8>,
+    len: usize,
+    _shared: PhantomData<&'a Shared>,
+}
+
+impl<'a> View<'a> {
+    /// The atomic word at `at`, which is a multiple of 4.
+    #[inline(always)]
+    pub fn word(self, at: usize) -> &'a AtomicU32 {
+        // SAFETY: the word is in range and aligned, since every part starts at a multiple of 8.
+        unsafe { self.pointer(at & !3, 4).cast().as_ref() }
+    }
+
+    /// Plain bytes to read.
+    #[inline(always)]
+    pub fn span(self, at: usize, len: usize) -> Span<'a> {
+        // SAFETY: the range is checked, and stays mapped for `'a`.
+        unsafe { Span::new(self.pointer(at, len).as_ptr(), len) }
+    }
+
+    /// Plain bytes to write.
+    #[inline(always)]
+    pub fn span_mut(self, at: usize, len: usize) -> SpanMut<'a> {
+        // SAFETY: as in `span`; only atomics are ever referenced in shared memory.
+        unsafe { SpanMut::new(self.pointer(at, len).as_ptr(), len) }
+    }
+
+    #[inline(always)]
+    fn pointer(self, at: usize, len: usize) -> NonNull<u8> {
+        assert!(at.checked_add(len).is_some_and(|end| end <= self.len));
+        // SAFETY: `at` is within the mapping.
+        unsafe { self.start.add(at) }
+    }
+
+    /// Asks for the cache line at `at`, in order to read it soon.
+    #[inline(always)]
+    pub fn prepare_read(self, at: usize) {
+        let line = self.start.as_ptr().wrapping_add(at);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch cannot fault and changes no value.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = line;
+    }
+
+    /// Asks for the cache line at `at`, in order to write it soon.
+    #[inline(always)]
+    pub fn prepare_write(self, at: usize) {
+        let line = self.start.as_ptr().wrapping_add(at);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch cannot fault and changes no value.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = line;
     }
 }
 

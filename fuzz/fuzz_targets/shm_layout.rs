@@ -44,7 +44,7 @@ fn pair() -> [End; 2] {
     }
     [a, b].map(|(mut rails, opened)| {
         let (link, ring_frame) = opened.unwrap();
-        let ring = rails.ring_open(link).unwrap();
+        let ring = rails.ring_open(link, true).unwrap();
         assert!(rails.ring_attach(link, ring));
         End { rails, link, ring_frame, posted: 0 }
     })

@@ -111,6 +111,10 @@ impl Shared {
         Self((0..len.div_ceil(4)).map(|_| AtomicU32::new(0)).collect())
     }
 
+    pub fn view(&self, _len: usize) -> &Self {
+        self
+    }
+
     pub fn word(&self, at: usize) -> &AtomicU32 {
         &self.0[at / 4]
     }

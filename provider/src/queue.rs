@@ -93,49 +93,46 @@ impl Queue {
     }
 
     /// Polls, unless there is something to read already, and reads.
-    ///
-    /// # Safety
-    /// As for [`Self::take`].
     #[inline(always)]
-    unsafe fn read(&self, out: Opaque, count: usize, sources: *mut fi_addr_t) -> Result<usize> {
-        let is_empty = || self.contents.borrow().entries.is_empty();
-        if (is_empty() || count == 0) && !self.endpoints.progress() && is_empty() {
-            self.endpoints.pause();
-            return Err(Errno::AGAIN);
+    fn read(&self, mut out: Reading) -> Result<usize> {
+        if self.contents.borrow().entries.is_empty() || !out.has_room() {
+            let mut busy = false;
+            self.endpoints.each(
+                #[inline(always)]
+                |endpoint| busy |= endpoint.progress_into(self, &mut out),
+            );
+            if out.taken > 0 {
+                return Ok(out.taken);
+            }
+            if !busy && self.contents.borrow().entries.is_empty() {
+                self.endpoints.pause();
+                return Err(Errno::AGAIN);
+            }
         }
-        // SAFETY: the caller's promise.
-        unsafe { self.take(out, count, sources) }
+        self.take(out)
     }
 
     /// Moves out the entries before the first failure.
-    ///
-    /// # Safety
-    /// `out` has room for `count` entries, and so has `sources` unless it is null.
     #[inline(always)]
-    unsafe fn take(&self, out: Opaque, count: usize, sources: *mut fi_addr_t) -> Result<usize> {
+    fn take(&self, mut out: Reading) -> Result<usize> {
         let entries = &mut self.contents.borrow_mut().entries;
         Errno::AVAILABLE.unless(entries.front().ok_or(Errno::AGAIN)?.fields.flags & FAILED == 0)?;
-        let mut taken = 0;
         while let Some(entry) = entries.front()
             && entry.fields.flags & FAILED == 0
-            && taken < count
+            && out.has_room()
         {
-            // SAFETY: the caller's promise.
-            unsafe {
-                match self.format {
-                    FI_CQ_FORMAT_TAGGED => write::<fi_cq_tagged_entry>(entry, out, taken),
-                    FI_CQ_FORMAT_DATA => write::<fi_cq_data_entry>(entry, out, taken),
-                    FI_CQ_FORMAT_MSG => write::<fi_cq_msg_entry>(entry, out, taken),
-                    _ => write::<fi_cq_entry>(entry, out, taken),
-                }
-                if !sources.is_null() {
-                    sources.add(taken).write(entry.source);
-                }
-            }
+            out.put(entry);
             entries.pop_front();
-            taken += 1;
         }
-        Ok(taken)
+        Ok(out.taken)
+    }
+
+    /// # Safety
+    /// While the result lives, `entries` has room for `count`, and so has `sources` unless it is
+    /// null.
+    #[inline(always)]
+    unsafe fn reading(&self, entries: Opaque, count: usize, sources: *mut fi_addr_t) -> Reading {
+        Reading { format: self.format, entries, sources, count, taken: 0 }
     }
 
     /// Writes field by field: the application's structure may be of another version than ours.
@@ -172,12 +169,47 @@ impl Queue {
     }
 }
 
-/// # Safety
-/// `T` is a format of entry, and `out` has room for one at `index`.
-#[inline(always)]
-unsafe fn write<T>(entry: &Entry, out: Opaque, index: usize) {
-    // SAFETY: the caller's promise.
-    unsafe { out.cast::<T>().add(index).write((&raw const entry.fields).cast::<T>().read()) };
+/// The application's arrays in one read.
+pub struct Reading {
+    format: fi_cq_format,
+    entries: Opaque,
+    sources: *mut fi_addr_t,
+    count: usize,
+    taken: usize,
+}
+
+impl Reading {
+    #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        self.taken < self.count
+    }
+
+    #[inline(always)]
+    pub fn put(&mut self, entry: &Entry) {
+        assert!(self.has_room());
+        let fi_cq_tagged_entry { op_context, flags, len, buf, data, .. } = entry.fields;
+        // SAFETY: the caller of `Queue::reading` vouches for the room.
+        unsafe {
+            match self.format {
+                FI_CQ_FORMAT_TAGGED => self.write(entry.fields),
+                FI_CQ_FORMAT_DATA => self.write(fi_cq_data_entry { op_context, flags, len, buf, data }),
+                FI_CQ_FORMAT_MSG => self.write(fi_cq_msg_entry { op_context, flags, len }),
+                _ => self.write(fi_cq_entry { op_context }),
+            }
+            if !self.sources.is_null() {
+                self.sources.add(self.taken).write(entry.source);
+            }
+        }
+        self.taken += 1;
+    }
+
+    /// # Safety
+    /// `T` is the format, and there is room.
+    #[inline(always)]
+    unsafe fn write<T>(&self, entry: T) {
+        // SAFETY: the caller's promise.
+        unsafe { self.entries.cast::<T>().add(self.taken).write(entry) };
+    }
 }
 
 impl Kind for Queue {
@@ -208,11 +240,11 @@ calls! {
     Queue, fid_cq;
 
     fn read(queue, out: Opaque, count: usize) -> isize {
-        queue.read(out, count, ptr::null_mut())
+        queue.read(queue.reading(out, count, ptr::null_mut()))
     }
 
     fn read_from(queue, out: Opaque, count: usize, sources: *mut fi_addr_t) -> isize {
-        queue.read(out, count, sources)
+        queue.read(queue.reading(out, count, sources))
     }
 
     fn read_failure(queue, out: *mut fi_cq_err_entry, _flags: u64) -> isize {
@@ -246,7 +278,7 @@ unsafe extern "C" fn wait_from(
         Errno::INVALID.unless(queue.may_block)?;
         let outcome = wait::until(&queue.lock, &queue.endpoints, timeout, || {
             // SAFETY: the arguments are those of `fi_cq_sreadfrom(3)`.
-            let taken = unsafe { queue.take(out, count, sources) };
+            let taken = queue.take(unsafe { queue.reading(out, count, sources) });
             let ends = taken != Err(Errno::AGAIN) || queue.signalled.swap(false, Ordering::Acquire);
             ends.then_some(taken)
         });

@@ -6,7 +6,7 @@
 use super::{Channel, Fabric, Way};
 use crate::{
     error::Fault,
-    rail::Rail,
+    rail::{Abilities, Rail},
     wire::{self, Notice, Remote},
 };
 
@@ -43,11 +43,17 @@ impl Channel {
         matches!(self.ring, Ring::Open | Ring::Recalled)
     }
 
-    /// Counts an arriving frame, and offers a ring once enough have come on the queue.
+    /// Notes that a frame has been taken from our ring.
     #[inline(always)]
-    pub fn heard<R: Rail>(&mut self, fabric: &mut Fabric<R>, in_ring: bool) {
-        self.heard = if in_ring { 1 } else { self.heard.wrapping_add(1) };
-        if !in_ring && self.heard.is_multiple_of(BUSY) && self.ring == Ring::None {
+    pub fn heard_in_ring(&mut self) {
+        self.heard = 1;
+    }
+
+    /// Counts a frame from the queue, and offers a ring once enough have come.
+    #[inline(always)]
+    pub fn heard_on_queue<R: Rail>(&mut self, fabric: &mut Fabric<R>) {
+        self.heard = self.heard.wrapping_add(1);
+        if self.heard.is_multiple_of(BUSY) && self.ring == Ring::None {
             self.offer_ring(fabric);
         }
     }
@@ -60,16 +66,22 @@ impl Channel {
             fabric.ringless[0] += usize::from(self.heard == PRESSING);
             return;
         }
-        if self.has_notices() || !fabric.pool.reserve(self.abilities.ring_bytes) {
+        let Abilities { ring_bytes, wide_ring_bytes, .. } = self.abilities;
+        if self.has_notices() {
             return;
         }
-        match fabric.rails.ring_open(self.link) {
+        let wide = wide_ring_bytes > 0 && fabric.pool.has_plenty_for(wide_ring_bytes);
+        let bytes = if wide { wide_ring_bytes } else { ring_bytes };
+        if !fabric.pool.reserve(bytes) {
+            return;
+        }
+        match fabric.rails.ring_open(self.link, wide) {
             Some(ring) => {
                 fabric.rings += 1;
-                self.ring = Ring::Offered;
+                (self.ring, self.ring_bytes) = (Ring::Offered, bytes);
                 self.notify(Notice::RecvAddr { ring });
             }
-            None => fabric.pool.unreserve(self.abilities.ring_bytes),
+            None => fabric.pool.unreserve(bytes),
         }
     }
 
@@ -143,7 +155,7 @@ impl Channel {
     pub(super) fn forget_ring<R>(&mut self, fabric: &mut Fabric<R>) {
         if !matches!(self.ring, Ring::None | Ring::Refused) {
             fabric.rings -= 1;
-            fabric.pool.unreserve(self.abilities.ring_bytes);
+            fabric.pool.unreserve(self.ring_bytes);
         }
         self.ring = Ring::None;
     }

@@ -58,6 +58,8 @@ pub struct Channel {
     frame_limit: usize,
     /// The ring that we read.
     ring: Ring,
+    /// What it takes of the pool.
+    pub ring_bytes: usize,
     notices: VecDeque<Notice>,
     /// Credits to spend on nothing, because the peer wants its vbufs back.
     surplus: Credits,
@@ -86,6 +88,7 @@ impl Channel {
             way: Way::NotStarted,
             frame_limit: wire::FRAME,
             ring: Ring::None,
+            ring_bytes: 0,
             notices: VecDeque::new(),
             surplus: 0,
             shrunk_at: 0,

@@ -70,7 +70,7 @@ impl<R: RailSet> Endpoint<R> {
     fn finish_sends(&mut self, timeout: Option<Duration>, await_matches: bool) -> bool {
         let Engine { core, peers, .. } = &mut self.engine;
         let open = core.requests.iter().filter(|(_, entry)| {
-            let awaited = await_matches && !entry.finished && entry.fate != Fate::Forget;
+            let awaited = await_matches && entry.fate != Fate::Forget;
             awaited && !matches!(entry.work, Work::Recv(_))
         });
         let mut sends: Vec<_> = open.map(|(request, _)| request).collect();

@@ -34,6 +34,12 @@ pub struct Completion {
 }
 
 impl Completion {
+    #[inline(always)]
+    fn received(request: Request, envelope: Envelope) -> Self {
+        let (envelope, buffer) = (Some(envelope), Buffer::None);
+        Self { request, result: Ok(()), envelope, buffer, part_of: None }
+    }
+
     fn new(request: Request, entry: &mut Entry) -> Self {
         let Entry { memory, buffer, error, work, .. } = entry;
         let mut buffer = match buffer {
@@ -67,13 +73,32 @@ impl<R: RailSet> Endpoint<R> {
     /// The oldest completion that has not been taken. It does not poll.
     #[inline(always)]
     pub fn next_completion(&mut self) -> Option<Completion> {
+        if let Some((request, envelope)) = self.next_received() {
+            return Some(Completion::received(request, envelope));
+        }
         let request = self.engine.core.requests.pop_finished()?;
         self.collect(request, Some)
+    }
+
+    /// For the provider: whether [`next_completion`](Self::next_completion) has one.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn has_completions(&self) -> bool {
+        self.engine.core.requests.any_finished()
+    }
+
+    /// For the provider: the oldest completion, if it is that of a plain receive that went well
+    /// and is quick to take.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn next_received(&mut self) -> Option<(Request, Envelope)> {
+        self.engine.core.requests.pop_received()
     }
 
     /// The completion of `request`, if it has finished. It does not poll.
     #[inline]
     pub fn take(&mut self, request: Request) -> Result<Option<Completion>> {
+        self.engine.core.disband_lineup();
         let requests = &mut self.engine.core.requests;
         let entry = requests.get(request).filter(|entry| entry.fate == Fate::Report);
         let Some(entry) = entry else { return Err(UNKNOWN) };
@@ -87,6 +112,7 @@ impl<R: RailSet> Endpoint<R> {
     /// Waits for the completion of `request`. After [`Error::TimedOut`] the request is still open.
     #[inline]
     pub fn wait(&mut self, request: Request, timeout: Option<Duration>) -> Result<Completion> {
+        self.engine.core.disband_lineup();
         self.wait_until_finished(request, timeout);
         self.take(request)?.ok_or(Error::TimedOut)
     }
@@ -94,10 +120,22 @@ impl<R: RailSet> Endpoint<R> {
     /// Waits for the oldest completion that has not been taken.
     #[inline(always)]
     pub fn wait_any(&mut self, timeout: Option<Duration>) -> Result<Completion> {
-        self.block_until(timeout, |engine| engine.core.requests.any_finished());
+        if !self.engine.core.requests.any_finished() {
+            self.await_any(timeout);
+        }
+        if let Some((request, envelope)) = self.next_received() {
+            return Ok(Completion::received(request, envelope));
+        }
         match self.engine.core.requests.pop_finished() {
             Some(request) => self.collect(request, Ok),
             None => Err(Error::TimedOut),
+        }
+    }
+
+    #[inline(never)]
+    fn await_any(&mut self, timeout: Option<Duration>) {
+        if !self.watch_lineup() {
+            self.block_until(timeout, |engine| engine.core.requests.any_finished());
         }
     }
 
@@ -118,10 +156,7 @@ impl<R: RailSet> Endpoint<R> {
     fn collect<T>(&mut self, request: Request, wrap: impl FnOnce(Completion) -> T) -> T {
         match self.engine.core.requests.free_if_received(request.id()) {
             None => wrap(self.collect_any(request)),
-            envelope => {
-                let buffer = Buffer::None;
-                wrap(Completion { request, result: Ok(()), envelope, buffer, part_of: None })
-            }
+            Some(envelope) => wrap(Completion::received(request, envelope)),
         }
     }
 

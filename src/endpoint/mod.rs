@@ -102,6 +102,7 @@ impl<R: RailSet> Endpoint<R> {
     /// received, and otherwise as usual. For a send, the answer may need the peer to poll.
     pub fn cancel(&mut self, request: Request) -> Result<()> {
         let Engine { core, peers, .. } = &mut self.engine;
+        core.disband_lineup();
         let entry = core.requests.get(request).ok_or(completion::UNKNOWN)?;
         match (&entry.work, entry.peer.and_then(|peer| peers.connection_mut(peer))) {
             (Work::Recv(_), _) => _ = receive::withdraw(core, request.id(), Error::Cancelled),

@@ -50,8 +50,7 @@ impl<R: RailSet> Endpoint<R> {
         let peeks = self.waiter.peeks()?;
         let Engine { core, peers, .. } = &mut self.engine;
         let connection = peers.connection_mut(filter.source?)?;
-        let alone = !filter.untagged
-            && filter.claim.is_none()
+        let alone = filter.is_plain()
             && core.requests.len() == 0
             && core.inbox.held(false).is_empty();
         alone.then(|| express::receive_into(core, connection, filter.pattern(), buffer, peeks))?
@@ -127,6 +126,38 @@ impl<R: RailSet> Endpoint<R> {
         buffer: &[Segment],
     ) -> Result<Request> {
         let filter = filter.into();
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            if let &[only] = buffer
+                && let Some(request) = self.line_up(filter, only)
+            {
+                return Ok(request);
+            }
+            self.post_raw(filter, buffer)
+        }
+    }
+
+    /// The part of [`recv_raw`](Self::recv_raw) that takes few instructions, and may decline.
+    ///
+    /// # Safety
+    /// As for `recv_raw`.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn line_up(&mut self, filter: Filter, buffer: Segment) -> Option<Request> {
+        let Engine { core, peers, .. } = &mut self.engine;
+        let plain = filter.is_plain()
+            && core.inbox.posted(false).is_empty()
+            && core.inbox.held(false).is_empty()
+            && filter.source.is_none_or(|peer| peers.connection(peer).is_some())
+            && core.requests.admit_recv().is_ok();
+        // SAFETY: the caller vouches for the memory.
+        plain.then(|| unsafe { core.requests.line_up(filter.pattern(), buffer) })?
+    }
+
+    /// # Safety
+    /// As for [`recv_raw`](Self::recv_raw).
+    #[inline(never)]
+    unsafe fn post_raw(&mut self, filter: Filter, buffer: &[Segment]) -> Result<Request> {
         check_pieces(buffer)?;
         // SAFETY: the caller vouches for the memory.
         let memory = || unsafe { Scatter::new(buffer) };
@@ -200,6 +231,9 @@ impl<R: RailSet> Endpoint<R> {
     ) -> Result<Request> {
         let Engine { core, peers, .. } = &mut self.engine;
         core.requests.admit_recv()?;
+        if !filter.untagged && core.requests.lineup.is_waiting() {
+            core.disband_lineup();
+        }
         let unusual = filter.claim.is_some()
             || filter.source.is_some_and(|peer| peers.connection(peer).is_none());
         let request =

@@ -102,6 +102,12 @@ impl Filter {
             && self.source.zip(other.source).is_none_or(|(ours, theirs)| ours == theirs)
     }
 
+    /// Whether it is for tagged messages that have not been claimed.
+    #[inline(always)]
+    pub(super) fn is_plain(&self) -> bool {
+        !self.untagged && self.claim.is_none()
+    }
+
     #[inline(always)]
     pub(super) fn pattern(&self) -> Pattern {
         Pattern::new(self.source.map(|peer| peer.0), self.tag, self.ignore)

@@ -42,12 +42,7 @@ impl<R: RailSet> Endpoint<R> {
     #[inline(always)]
     pub fn try_send(&mut self, to: impl Into<To>, payload: &[u8]) -> Result<()> {
         let to = to.into();
-        let Engine { core, peers, .. } = &mut self.engine;
-        if payload.len() <= limits::TRY_SEND
-            && to.level == Level::Reusable
-            && let Some(connection) = peers.connection_mut(to.peer)
-            && express::send(core, connection, to.label, Span::from(payload))
-        {
+        if payload.len() <= limits::TRY_SEND && self.send_express(to, payload.into()) {
             return Ok(());
         }
         self.try_send_again(to, payload)
@@ -60,8 +55,11 @@ impl<R: RailSet> Endpoint<R> {
     pub fn is_in_burst(&mut self, to: &To) -> bool {
         let Engine { core, peers, .. } = &mut self.engine;
         let polls = core.counters.polls;
-        let connection = peers.connection_mut(to.peer).filter(|connection| connection.batches);
-        connection.is_some_and(|it| std::mem::replace(&mut it.sent_alone, polls) == polls)
+        peers.connection_mut(to.peer).is_some_and(|connection| {
+            let waits = connection.waits_for_company(polls);
+            connection.sent_alone = polls;
+            waits
+        })
     }
 
     #[inline(never)]
@@ -178,8 +176,10 @@ impl<R: RailSet> Endpoint<R> {
         self.open_send(to, memory, Buffer::None, Fate::Report, false).map(Some)
     }
 
+    /// The part of every send that takes few instructions. It completes the send, or declines.
+    #[doc(hidden)]
     #[inline(always)]
-    fn send_express(&mut self, to: To, payload: Span<'_>) -> bool {
+    pub fn send_express(&mut self, to: To, payload: Span<'_>) -> bool {
         let Engine { core, peers, .. } = &mut self.engine;
         let Some(connection) = peers.connection_mut(to.peer) else { return false };
         to.level == Level::Reusable

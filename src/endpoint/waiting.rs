@@ -3,7 +3,11 @@
 use std::{os::fd::BorrowedFd, time::Duration};
 
 use super::Endpoint;
-use crate::{protocol::Engine, rail::RailSet};
+use crate::{
+    PeerId,
+    protocol::{Engine, express},
+    rail::RailSet,
+};
 
 /// The polls between two looks at the clock.
 const POLLS_PER_LOOK: u32 = 64;
@@ -33,6 +37,8 @@ pub(super) struct Waiter {
     armed: bool,
     /// Receives that have watched one ring alone since the last that polled.
     unpolled: u32,
+    /// The last request that had been opened when the lineup was last watched.
+    watched: u32,
 }
 
 impl Waiter {
@@ -62,6 +68,39 @@ impl<R: RailSet> Endpoint<R> {
     /// blocks.
     #[inline]
     pub fn progress(&mut self) -> bool {
+        self.watch_lineup() || self.poll_and_tick()
+    }
+
+    /// Watches the ring that the first receive of the lineup waits on, and says whether that
+    /// brought a message. An answer is often about to come, and a poll would be late to see it.
+    /// This happens once for new requests, and for a quarter as long as in a blocking receive.
+    #[inline(always)]
+    pub(super) fn watch_lineup(&mut self) -> bool {
+        let requests = &self.engine.core.requests;
+        requests.lineup.is_waiting()
+            && std::mem::replace(&mut self.waiter.watched, requests.last_opened())
+                != self.waiter.watched
+            && self.watch_ring()
+    }
+
+    #[inline(never)]
+    fn watch_ring(&mut self) -> bool {
+        let free = !self.engine.has_chores() && !self.waiter.armed;
+        let Engine { core, peers, .. } = &mut self.engine;
+        let source = core.requests.lineup.waiting().next().and_then(|first| first.source());
+        if free
+            && let Some(connection) = source.and_then(|peer| peers.connection_mut(PeerId(peer)))
+            && let Some(peeks) = self.waiter.peeks()
+            && express::fill_lineup(core, connection, 0, peeks.div_ceil(4)).any
+        {
+            return true;
+        }
+        self.waiter.polls_now();
+        false
+    }
+
+    #[inline]
+    fn poll_and_tick(&mut self) -> bool {
         if self.waiter.armed {
             self.disarm();
         }

@@ -55,9 +55,15 @@ impl Pattern {
         Self { shape, key: shape.of(Key { tag, source: source.unwrap_or(0) }) }
     }
 
+    /// The only source that it accepts.
+    #[inline(always)]
+    pub fn source(self) -> Option<u32> {
+        (self.shape.source != 0).then_some(self.key.source)
+    }
+
     /// The source, the tag and the ignored bits.
     pub fn parts(self) -> (Option<u32>, u64, u64) {
-        ((self.shape.source != 0).then_some(self.key.source), self.key.tag, !self.shape.tag)
+        (self.source(), self.key.tag, !self.shape.tag)
     }
 
     /// Whether it accepts a message with this key.

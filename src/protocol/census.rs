@@ -25,7 +25,7 @@ impl Census {
             return requests.iter().map(|(request, _)| request).filter(is_theirs).collect();
         }
         let sorted = self.sorted.get_or_insert_with(|| {
-            let open = requests.iter().filter(|(_, entry)| !entry.finished);
+            let open = requests.iter();
             let mut open: Vec<_> = open.map(|(request, entry)| (entry.peer, request)).collect();
             open.sort_by_key(|&(peer, _)| peer);
             open

@@ -75,8 +75,9 @@ impl<R: RailSet> Engine<R> {
         }
     }
 
+    /// Whether a poll has anything to do beyond looking for frames.
     #[inline(always)]
-    fn has_chores(&self) -> bool {
+    pub fn has_chores(&self) -> bool {
         let core = &self.core;
         !core.fabric.events.is_empty() || !core.scheduled.is_empty() || core.budget.needs_service()
     }

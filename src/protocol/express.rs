@@ -10,14 +10,15 @@ use super::{
     request::Work,
 };
 use crate::{
-    PeerId,
-    channel::Fabric,
-    ids::LinkId,
+    channel::Channel,
     matching::{Pattern, charge},
     memory::{Span, SpanMut},
     rail::{RailSet, Reading},
-    wire::{self, Cache, Label},
+    wire::{self, Label},
 };
+
+/// The longest payload whose send is compiled into its caller.
+const SHORT: usize = 64;
 
 /// Sends a message if it can go into the peer's ring now.
 #[inline(always)]
@@ -27,30 +28,99 @@ pub fn send<R: RailSet>(
     label: Label,
     payload: Span<'_>,
 ) -> bool {
+    if payload.len() <= SHORT {
+        return put(core, connection, label, payload);
+    }
+    payload.len() <= WHOLE - wire::MAX_HEADER && put_long(core, connection, label, payload)
+}
+
+#[inline(never)]
+fn put_long<R: RailSet>(
+    core: &mut Core<R>,
+    connection: &mut Connection,
+    label: Label,
+    payload: Span<'_>,
+) -> bool {
+    put(core, connection, label, payload)
+}
+
+#[inline(always)]
+fn put<R: RailSet>(
+    core: &mut Core<R>,
+    connection: &mut Connection,
+    label: Label,
+    payload: Span<'_>,
+) -> bool {
     let Connection { channels, replay: None, backlog, allowance, labels_out, .. } = connection
     else {
         return false;
     };
-    let size = labels_out.eager_size(label) + payload.len();
-    if payload.len() > WHOLE - wire::MAX_HEADER || !backlog.is_empty() {
-        return false;
-    }
-    let (Some(channel), Some(left)) =
-        (channels.first_mut(), allowance.checked_sub(charge(payload.len())))
+    let (true, Some(channel), Some(left)) =
+        (backlog.is_empty(), channels.first_mut(), allowance.checked_sub(charge(payload.len())))
     else {
         return false;
     };
+    let (header, mut labels) = (labels_out.eager_size(label), *labels_out);
     channel.send_in_ring(
         &mut core.fabric.rails,
-        size,
+        header + payload.len(),
         #[inline(always)]
         |stamp, mut out| {
             *allowance = left;
             core.counters.protocols.eager += 1;
-            labels_out.emit_eager(label, stamp, &mut out);
-            out.copy_from(payload);
+            // The header goes last: the reader is watching its line, and would take it back.
+            out.reborrow().skip(header).copy_from(payload);
+            labels.emit_eager(label, stamp, &mut out);
+            *labels_out = labels;
         },
     )
+}
+
+/// How a run of frames ended.
+#[derive(Clone, Copy)]
+pub struct Run {
+    /// A message was taken.
+    pub any: bool,
+    /// It stopped at a frame that needs the general path.
+    pub declined: bool,
+}
+
+/// Passes message after message from the ring of the channel `at` to `take`, looking `peeks` times
+/// for the first.
+#[inline(always)]
+fn read<R: RailSet>(
+    rails: &mut R,
+    connection: &mut Connection,
+    (at, peeks): (usize, u32),
+    mut take: impl FnMut(Envelope, Span<'_>) -> Reading,
+) -> Run {
+    const DECLINED: Run = Run { any: false, declined: true };
+    let Connection { peer, channels, labels_in, assembly: None, pending: false, .. } = connection
+    else {
+        return DECLINED;
+    };
+    let plain = |channel: &&mut Channel| channel.reads_ring() && channel.next_number.is_none();
+    let Some(channel) = channels.get_mut(at).filter(plain) else { return DECLINED };
+    let (peer, seen, mut any) = (*peer, channel.ledger.grants().1, false);
+    let accepted = rails.ring_read(
+        channel.link,
+        peeks,
+        #[inline(always)]
+        |frame| {
+            // It does no harm if a frame that is declined after this is parsed again.
+            let Some((label, size)) = wire::parse_plain(&frame, seen, labels_in) else {
+                return Reading::Declined;
+            };
+            let payload = frame.skip(size);
+            let reading = take(Envelope::of(peer, label, payload.len() as u64), payload);
+            any |= reading != Reading::Declined;
+            reading
+        },
+    );
+    if any {
+        channel.heard_in_ring();
+    }
+    Run { any, declined: !accepted }
 }
 
 /// Receives straight from the ring of the only peer that `pattern` accepts, with no request, if
@@ -64,90 +134,74 @@ pub fn receive_into<R: RailSet>(
     peeks: u32,
 ) -> Option<Envelope> {
     let Core { fabric, budget, counters, .. } = core;
-    let (peer, link, seen, labels_in) = clear_ring(fabric, connection, 0)?;
     let mut received = None;
-    for _ in 0..peeks {
-        let accepted = fabric.rails.ring_read(
-            link,
-            #[inline(always)]
-            |frame| {
-                let Some((envelope, payload)) = plain_message(frame, peer, seen, labels_in) else {
-                    return Reading::Declined;
-                };
-                let fits = pattern.accepts(envelope.key()) && payload.len() <= buffer.len();
-                if !(fits && budget.spend(peer, charge(payload.len()))) {
-                    return Reading::Declined;
-                }
-                SpanMut::from(&mut *buffer).copy_from(payload);
-                counters.messages_received += 1;
-                received = Some(envelope);
-                Reading::Last
-            },
-        );
-        if received.is_some() || !accepted {
-            break;
-        }
-    }
+    read(
+        &mut fabric.rails,
+        connection,
+        (0, peeks),
+        #[inline(always)]
+        |envelope, payload| {
+            let fits = pattern.accepts(envelope.key()) && payload.len() <= buffer.len();
+            if !(fits && budget.spend(envelope.peer, charge(payload.len()))) {
+                return Reading::Declined;
+            }
+            SpanMut::from(&mut *buffer).copy_from(payload);
+            counters.messages_received += 1;
+            received = Some(envelope);
+            Reading::Last
+        },
+    );
     received
 }
 
-/// The peer, the link, the latest grant and the label cache, if the channel `at` has a ring whose
-/// frames need no counting and can begin a message.
+/// Fills the receives of the lineup, one of which is waiting, from the ring of the channel `at`.
 #[inline(always)]
-fn clear_ring<'a, R: RailSet>(
-    fabric: &mut Fabric<R>,
-    connection: &'a mut Connection,
+pub fn fill_lineup<R: RailSet>(
+    core: &mut Core<R>,
+    connection: &mut Connection,
     at: usize,
-) -> Option<(PeerId, LinkId, u16, &'a mut Cache)> {
-    let Connection { peer, channels, labels_in, assembly: None, pending: false, .. } = connection
-    else {
-        return None;
-    };
-    let channel = channels.get_mut(at).filter(|c| c.reads_ring() && c.next_number.is_none())?;
-    channel.heard(fabric, true);
-    Some((*peer, channel.link, channel.ledger.grants().1, labels_in))
+    peeks: u32,
+) -> Run {
+    let Core { fabric, requests, budget, counters, .. } = core;
+    let lineup = &mut requests.lineup;
+    read(
+        &mut fabric.rails,
+        connection,
+        (at, peeks),
+        #[inline(always)]
+        |envelope, payload| {
+            let paid = || budget.spend(envelope.peer, charge(payload.len()));
+            if !lineup.fill(envelope, payload, paid) {
+                return Reading::Declined;
+            }
+            counters.messages_received += 1;
+            if lineup.is_waiting() { Reading::Taken } else { Reading::Last }
+        },
+    )
 }
 
-/// It does no harm if a frame that is declined after this is parsed again.
-#[inline(always)]
-fn plain_message<'a>(
-    frame: Span<'a>,
-    peer: PeerId,
-    seen: u16,
-    labels: &mut Cache,
-) -> Option<(Envelope, Span<'a>)> {
-    let (label, size) = wire::parse_plain(&frame, seen, labels)?;
-    let payload = frame.skip(size);
-    Some((Envelope::of(peer, label, payload.len() as u64), payload))
-}
-
-/// Takes up to `most` frames from the ring of the channel `at`. Returns false if it stopped at one
-/// that it declines.
-#[inline(always)]
-pub(super) fn receive<R: RailSet>(
+/// Fills up to `most` receives of the posted queue from the ring of the channel `at`.
+#[inline(never)]
+pub(super) fn fill_posted<R: RailSet>(
     core: &mut Core<R>,
     connection: &mut Connection,
     at: usize,
     mut most: usize,
-) -> bool {
+) -> Run {
     let Core { fabric, requests, inbox, budget, counters, .. } = core;
-    let Some((peer, link, seen, labels_in)) = clear_ring(fabric, connection, at) else {
-        return false;
-    };
-    fabric.rails.ring_read(
-        link,
+    let posted = inbox.posted(false);
+    read(
+        &mut fabric.rails,
+        connection,
+        (at, 1),
         #[inline(always)]
-        |frame| {
-            let Some((envelope, payload)) = plain_message(frame, peer, seen, labels_in) else {
-                return Reading::Declined;
-            };
-            let posted = inbox.posted(false);
+        |envelope, payload| {
             let Some(id) = posted.find(envelope.key()) else { return Reading::Declined };
             let entry = &mut requests[id];
             let Work::Recv(recv @ Recv { role: Role::Plain, .. }) = &mut entry.work else {
                 return Reading::Declined;
             };
-            if !budget.spend(peer, charge(payload.len())) {
+            if !budget.spend(envelope.peer, charge(payload.len())) {
                 return Reading::Declined;
             }
             recv.envelope = Some(envelope);

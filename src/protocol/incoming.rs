@@ -30,10 +30,12 @@ pub(super) fn drain_ring<R: RailSet>(
     connection: &mut Connection,
     at: usize,
 ) -> Result<(), Fault> {
-    if express::receive(core, connection, at, BURST) {
-        return Ok(());
-    }
-    drain_any_frames(core, connection, at)
+    let run = if core.requests.lineup.is_waiting() {
+        express::fill_lineup(core, connection, at, 1)
+    } else {
+        express::fill_posted(core, connection, at, BURST)
+    };
+    if run.declined { drain_any_frames(core, connection, at) } else { Ok(()) }
 }
 
 #[inline(never)]
@@ -111,7 +113,7 @@ pub(super) fn drain_all<R: RailSet>(
 ) -> Result<(), Fault> {
     drain_queue(core, connection, at)?;
     // No ring holds more frames than it has bytes, so a peer that still writes cannot keep us here.
-    for _ in 0..connection.channels[at].abilities.ring_bytes {
+    for _ in 0..connection.channels[at].ring_bytes {
         let channel = &connection.channels[at];
         if !channel.reads_ring() || core.fabric.rails.ring_peek(channel.link)?.is_none() {
             break;
@@ -137,8 +139,10 @@ fn read_frame<R: RailSet>(
         wire::parse_header(&frame, &mut connection.labels_in).map_err(Fault::protocol)?;
     let channel = &mut connection.channels[at];
     channel.accept(&mut core.fabric, stamp)?;
-    if !matches!(packet, Packet::Notice(_)) {
-        channel.heard(&mut core.fabric, in_ring);
+    match packet {
+        Packet::Notice(_) => {}
+        _ if in_ring => channel.heard_in_ring(),
+        _ => channel.heard_on_queue(&mut core.fabric),
     }
     match packet {
         Packet::Eager(label) => eager::eager_recv(core, connection, label, frame.skip(size)),

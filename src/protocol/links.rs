@@ -179,6 +179,7 @@ pub fn fail<R: RailSet>(
     if cause == Cause::Exhausted && !connection.has_started {
         entry.state = State::Unused;
     }
+    core.disband_lineup();
     end_requests(core, &mut connection, &Error::Peer(failure.clone()));
     packetizer::discard(core, &mut connection);
     core.budget.close(peer);

@@ -101,3 +101,12 @@ impl<R: RailSet> Core<R> {
         }
     }
 }
+
+impl<R> Core<R> {
+    /// Makes ordinary requests of the receives in the lineup. This comes before any use of the
+    /// posted queue for tagged messages, and any look at a receive by its name.
+    #[inline(always)]
+    pub fn disband_lineup(&mut self) {
+        self.requests.disband(self.inbox.posted(false));
+    }
+}

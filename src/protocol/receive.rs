@@ -105,6 +105,9 @@ pub(super) fn match_posted<R>(
     untagged: bool,
     envelope: Envelope,
 ) -> Option<u32> {
+    if !untagged && core.requests.lineup.is_waiting() {
+        core.disband_lineup();
+    }
     let id = core.inbox.posted(untagged).find(envelope.key())?;
     Some(bind(core, id, envelope))
 }

@@ -4,12 +4,13 @@ use super::{
     Engine,
     connection::Connection,
     outgoing::{Level, Send, Stage},
-    receive::Role,
+    receive::{Recv, Role},
     request::Work,
 };
 use crate::{
     PeerId,
     channel::Channel,
+    matching::Pattern,
     rail::RailSet,
     status::{ChannelState, Held, LISTED, Listing, Obstacle, OpenSend, Receive, Report},
 };
@@ -47,25 +48,26 @@ impl<R: RailSet> Engine<R> {
         self.peers.get(peer).map(|peer| peer.address.identity().to_string()).unwrap_or_default()
     }
 
-    /// Whether each posted receive is untagged, and its id.
-    pub(super) fn posted_receives(&self) -> impl Iterator<Item = (bool, u32)> {
+    /// What each posted receive accepts, whether it is untagged, and whether it takes many messages.
+    pub(super) fn posted_receives(&self) -> impl Iterator<Item = (Pattern, bool, bool)> {
+        let requests = &self.core.requests;
         let queues = [false, true].into_iter().zip(self.core.inbox.queues());
-        queues.flat_map(|(untagged, (posted, _))| posted.ids().map(move |id| (untagged, id)))
+        let queued = queues.flat_map(move |(untagged, (posted, _))| {
+            posted.ids().filter_map(move |id| {
+                let many = matches!(requests[id].work, Work::Recv(Recv { role: Role::Many(_), .. }));
+                Some((posted.pattern(id)?, untagged, many))
+            })
+        });
+        requests.lineup.waiting().map(|pattern| (pattern, false, false)).chain(queued)
     }
 
     fn receives(&self) -> Listing<Receive> {
-        let describe = |(untagged, id): (bool, u32)| {
-            let (posted, _) = self.core.inbox.queues().nth(untagged.into())?;
-            let (source, tag, ignore) = posted.pattern(id)?.parts();
-            let Work::Recv(recv) = &self.core.requests[id].work else { return None };
-            Some(Receive {
-                source: source.map(|source| self.identity(PeerId(source))),
-                tag: (!untagged).then_some(tag),
-                ignore,
-                standing: matches!(recv.role, Role::Many { .. }),
-            })
+        let describe = |(pattern, untagged, standing): (Pattern, bool, bool)| {
+            let (source, tag, ignore) = pattern.parts();
+            let source = source.map(|source| self.identity(PeerId(source)));
+            Receive { source, tag: (!untagged).then_some(tag), ignore, standing }
         };
-        Listing::new(self.posted_receives().count(), self.posted_receives().filter_map(describe))
+        Listing::new(self.posted_receives().count(), self.posted_receives().map(describe))
     }
 
     fn held(&self) -> impl Iterator<Item = Held> {
@@ -83,7 +85,7 @@ impl<R: RailSet> Engine<R> {
     fn sends(&self) -> Listing<OpenSend> {
         let open = || {
             let messages = self.core.requests.iter().filter_map(|(_, entry)| {
-                let (Work::Send(send), false) = (&entry.work, entry.finished) else { return None };
+                let Work::Send(send) = &entry.work else { return None };
                 let connection = self.peers.connection(entry.peer?)?;
                 let (tag, len) =
                     ((!send.label.untagged()).then_some(send.label.tag), entry.memory.len());

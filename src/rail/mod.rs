@@ -88,6 +88,8 @@ pub struct Abilities {
     pub ring_frame: usize,
     /// The memory that one ring takes at the receiver.
     pub ring_bytes: usize,
+    /// The same for a wide ring, which is faster, or zero if there is no such kind.
+    pub wide_ring_bytes: usize,
 }
 
 /// The direction of a remote access, seen from the end that starts it.
@@ -201,7 +203,7 @@ pub trait Rail {
     fn flush(&mut self, _link: LinkId) {}
 
     /// Sets up an empty ring for the peer to write, and says where it is.
-    fn ring_open(&mut self, _link: LinkId) -> Option<Remote> {
+    fn ring_open(&mut self, _link: LinkId, _wide: bool) -> Option<Remote> {
         None
     }
 
@@ -317,8 +319,14 @@ pub trait RailSet: Rail {
     }
 
     /// [`ring_peek`](Rail::ring_peek), `read` and [`ring_release`](Rail::ring_release), for frame
-    /// after frame. Returns false if it stops at a frame that it or `read` declines.
-    fn ring_read(&mut self, link: LinkId, mut read: impl FnMut(Span<'_>) -> Reading) -> bool {
+    /// after frame, with up to `peeks` looks for the first. Returns false if it stops at a frame
+    /// that it or `read` declines.
+    fn ring_read(
+        &mut self,
+        link: LinkId,
+        _peeks: u32,
+        mut read: impl FnMut(Span<'_>) -> Reading,
+    ) -> bool {
         loop {
             let (len, reading) = match self.ring_peek(link) {
                 Ok(Some(frame)) => (frame.len(), read(frame)),

@@ -160,7 +160,7 @@ impl Rail for Rails {
         fn reserve(len: usize) -> Result<Option<SpanMut<'_>>, Fault>;
         fn commit(len: usize);
         fn flush();
-        fn ring_open() -> Option<Remote>;
+        fn ring_open(wide: bool) -> Option<Remote>;
         fn ring_close();
         fn ring_peek() -> Result<Option<Span<'_>>, Fault>;
         fn ring_release(len: usize);
@@ -303,9 +303,9 @@ impl RailSet for Rails {
     }
 
     #[inline(always)]
-    fn ring_read(&mut self, link: LinkId, read: impl FnMut(Span<'_>) -> Reading) -> bool {
+    fn ring_read(&mut self, link: LinkId, peeks: u32, read: impl FnMut(Span<'_>) -> Reading) -> bool {
         match &mut self.shm {
-            Some(shm) if link.rail == SHM => shm.ring_read(link, read),
+            Some(shm) if link.rail == SHM => shm.ring_read(link, peeks, read),
             _ => false,
         }
     }

@@ -107,6 +107,11 @@ impl Pool {
         granted
     }
 
+    /// Whether two thirds of the pool would still be free after `bytes` more were set aside.
+    pub fn has_plenty_for(&self, bytes: usize) -> bool {
+        self.reserved + bytes <= self.limit / 3
+    }
+
     /// Undoes [`reserve`](Self::reserve).
     pub fn unreserve(&mut self, bytes: usize) {
         self.reserved -= bytes;

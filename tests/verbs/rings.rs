@@ -13,7 +13,7 @@ use crate::{
 fn ringed() -> ((Port, LinkId), (Port, LinkId)) {
     let (mut a, mut b) = (Port::new(true), Port::new(false));
     let (ab, ba) = a.connect(&mut b, 0);
-    let ring = b.rail.ring_open(ba).unwrap();
+    let ring = b.rail.ring_open(ba, false).unwrap();
     assert!(a.rail.ring_attach(ab, ring));
     ((a, ab), (b, ba))
 }
@@ -93,7 +93,7 @@ fn a_link_gets_one_ring_after_another() {
         b.rail.ring_close(ba);
         // The offer would travel behind the last return of space.
         b.tick_for(Duration::from_millis(200));
-        assert!(a.rail.ring_attach(ab, b.rail.ring_open(ba).unwrap()));
+        assert!(a.rail.ring_attach(ab, b.rail.ring_open(ba, false).unwrap()));
     }
     assert!(a.fault(ab).is_none() && b.fault(ba).is_none());
 }

@@ -1,6 +1,6 @@
 //! Turns the engine's completions into queue entries and counts.
 
-use std::ffi::CString;
+use std::{ffi::CString, ptr};
 
 use prepost::{Completion, Envelope, Error, Request};
 
@@ -9,7 +9,7 @@ use crate::{
     counter::Counter,
     errno::{Errno, Result},
     object::Shared,
-    queue::{ERROR_TEXT, Entry, Failure, Queue},
+    queue::{ERROR_TEXT, Entry, Failure, Queue, Reading},
     sys::*,
 };
 
@@ -51,16 +51,19 @@ impl Reports {
         }
     }
 
+    /// Counts a success, and gives its entry if `outlet` shows one.
     #[inline(always)]
-    pub fn succeed(&self, mut entry: Entry) {
+    fn shown(&self, outlet: &Outlet, mut entry: Entry) -> Option<Entry> {
         let flags = entry.fields.flags;
         self.count(flags, true);
-        let outlet = self.outlet(flags);
-        if let Some(queue) = &outlet.queue
-            && (flags | outlet.forced) & FI_COMPLETION != 0
-            && flags & SILENT == 0
-        {
-            entry.fields.flags &= !PRIVATE;
+        entry.fields.flags &= !PRIVATE;
+        ((flags | outlet.forced) & (FI_COMPLETION | SILENT) == FI_COMPLETION).then_some(entry)
+    }
+
+    #[inline(always)]
+    pub fn succeed(&self, entry: Entry) {
+        let outlet = self.outlet(entry.fields.flags);
+        if let (Some(entry), Some(queue)) = (self.shown(outlet, entry), &outlet.queue) {
             queue.push(entry);
         }
     }
@@ -83,14 +86,44 @@ pub const SILENT: u64 = 1 << 62;
 const PRIVATE: u64 = FI_COMPLETION | FI_PEEK | SILENT;
 
 impl State {
-    #[inline]
     pub(super) fn progress(&mut self) -> bool {
-        let mut busy = self.engine.progress();
-        while let Some(completion) = self.engine.next_completion() {
-            self.complete(completion);
-            busy = true;
+        self.engine.progress() | self.report()
+    }
+
+    /// As [`progress`](Self::progress) for a reader of `queue`, which is empty. The entries of
+    /// plain receives go straight to `out`.
+    #[inline(always)]
+    pub fn progress_into(&mut self, queue: &Queue, out: &mut Reading) -> bool {
+        let busy = self.engine.progress();
+        if !self.engine.has_completions() {
+            return busy;
         }
-        busy
+        if self.reports.rx.queue.as_ref().is_some_and(|ours| ptr::eq(&***ours, queue)) {
+            while out.has_room()
+                && let Some((request, envelope)) = self.engine.next_received()
+            {
+                let Some(operation) = self.operations.remove(request) else { continue };
+                let entry = self.entry(operation, Some(&envelope));
+                if let Some(entry) = self.reports.shown(&self.reports.rx, entry) {
+                    out.put(&entry);
+                }
+            }
+        }
+        if self.engine.has_completions() {
+            self.report();
+        }
+        true
+    }
+
+    /// Reports what has finished, and says whether anything had.
+    #[inline(never)]
+    fn report(&mut self) -> bool {
+        let mut any = false;
+        loop {
+            let Some(completion) = self.engine.next_completion() else { return any };
+            self.complete(completion);
+            any = true;
+        }
     }
 
     #[inline(always)]

@@ -137,9 +137,11 @@ impl Endpoints {
         Errno::BUSY.unless(self.0.borrow().is_empty())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn each(&self, mut visit: impl FnMut(&mut State)) {
-        self.0.borrow().iter().for_each(|endpoint| visit(&mut endpoint.state()));
+        for endpoint in self.0.borrow().iter() {
+            visit(&mut endpoint.state());
+        }
     }
 
     pub fn try_each(&self, mut visit: impl FnMut(&mut State) -> Result<()>) -> Result<()> {

@@ -58,7 +58,30 @@ impl State {
         };
         // SAFETY: the caller's promise.
         unsafe {
-            match (flags & !PLAIN, kind) {
+            if flags & !PLAIN == 0
+                && let &[only] = buffer
+                && let Some(request) = self.engine.line_up(self.filter(wanted)?, only)
+            {
+                self.operations.insert(request, operation);
+                return Ok(());
+            }
+            self.receive_any(wanted, buffer, operation, flags)
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::receive`].
+    #[inline(never)]
+    unsafe fn receive_any(
+        &mut self,
+        wanted: Wanted,
+        buffer: &[Segment],
+        operation: Operation,
+        flags: u64,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (flags & !PLAIN, operation.flags & (FI_MSG | FI_TAGGED)) {
                 (0, _) => {
                     let started = self.engine.recv_raw(self.filter(wanted)?, buffer);
                     self.track(started, operation)

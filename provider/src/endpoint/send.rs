@@ -1,7 +1,6 @@
 //! Sends, at each level of completion.
 
-use bytes::BytesMut;
-use prepost::{Level, Segment, To};
+use prepost::{BytesMut, Level, Segment, To};
 
 use super::{State, completion::SILENT, operations::Operation};
 use crate::{
@@ -40,6 +39,15 @@ impl State {
     pub(super) fn inject(&mut self, label: Label, payload: &[u8]) -> Result<()> {
         Errno::TOO_LONG.unless(payload.len() <= INJECT_SIZE)?;
         let to = self.destination(label)?;
+        if !self.engine.send_express(to, payload.into()) {
+            return self.inject_any(to, payload);
+        }
+        self.reports.count(FI_SEND, true);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn inject_any(&mut self, to: To, payload: &[u8]) -> Result<()> {
         if self.engine.is_in_burst(&to) {
             // Open MPI answers a refusal with a plain send, and over TCP those share one write.
             // A caller that just tries again is not refused twice.

@@ -133,6 +133,7 @@ impl Link {
             eager_limit: MAX_EAGER,
             ring_frame: Ring::<RING>::FRAME,
             ring_bytes: RING_PAGES,
+            wide_ring_bytes: WIDE_RING_PAGES,
             ..Abilities::default()
         };
         events.push_back(Event::Opened { link, peer: Box::new(self.peer), abilities });

@@ -55,10 +55,8 @@ use crate::{
     wire::Remote,
 };
 
-/// How many of an endpoint's rings are wide. What they take beyond the others is outside the pool.
-const WIDE_RINGS: usize = 2;
-/// The `pool_limit` that each of them needs, so that a user who asks for little memory gets none.
-const POOL_FOR_WIDE_RING: usize = 8 << 20;
+/// Any number of peers may offer a ring, so past this many they are mapped only as they are used.
+const MAPPED_AHEAD: usize = 4;
 
 /// A connection at any stage. It keeps its index throughout, and so its bell and its epoll token.
 #[derive(Debug)]
@@ -91,9 +89,6 @@ pub struct Shm {
     waiting: VecDeque<batch::Waiting>,
     /// How many rings we read or write.
     rings: usize,
-    /// The links on which we read a wide one.
-    wide: Vec<LinkId>,
-    most_wide: usize,
     sleeping: bool,
     single_copy: bool,
     cookie: Box<u64>,
@@ -127,8 +122,6 @@ impl Shm {
             swept: 0,
             waiting: VecDeque::new(),
             rings: 0,
-            wide: Vec::new(),
-            most_wide: WIDE_RINGS.min(settings.pool_limit / POOL_FOR_WIDE_RING),
             sleeping: false,
             single_copy: settings.single_copy != SingleCopy::Off,
             cookie: Box::new(getrandom::u64().map_err(|e| std::io::Error::other(e.to_string()))?),
@@ -169,8 +162,9 @@ impl Shm {
 
     /// See [`RailSet::ring_read`](super::RailSet::ring_read).
     #[inline(always)]
-    pub fn ring_read(&mut self, link: LinkId, mut read: impl FnMut(Span<'_>) -> Reading) -> bool {
+    pub fn ring_read(&mut self, link: LinkId, peeks: u32, mut read: impl FnMut(Span<'_>) -> Reading) -> bool {
         let link = self.link(link);
+        link.reader.watch(peeks - 1);
         loop {
             let (len, reading) = match link.reader.peek() {
                 Ok(Some(frame)) => (frame.len(), read(frame)),
@@ -221,7 +215,6 @@ impl Rail for Shm {
     fn close(&mut self, link: LinkId) {
         self.revoke(link);
         self.use_ring(link, |link| &mut link.reading, false);
-        self.wide.retain(|&wide| wide != link);
         self.use_ring(link, |link| &mut link.writing, false);
         let peer = self.link(link).peer.identity();
         self.by_peer.remove(&peer);
@@ -269,17 +262,14 @@ impl Rail for Shm {
         self.link(link).commit(len);
     }
 
-    fn ring_open(&mut self, link: LinkId) -> Option<Remote> {
+    fn ring_open(&mut self, link: LinkId, wide: bool) -> Option<Remote> {
         self.use_ring(link, |link| &mut link.reading, true);
-        let wide = self.wide.len() < self.most_wide;
-        self.wide.extend(wide.then_some(link));
         self.link(link).open_ring(wide);
         Some(Remote { address: 0, key: wide.into() })
     }
 
     fn ring_close(&mut self, link: LinkId) {
         self.use_ring(link, |link| &mut link.reading, false);
-        self.wide.retain(|&wide| wide != link);
         if self.is_ours() {
             self.link(link).discard_ring();
         }
@@ -300,8 +290,7 @@ impl Rail for Shm {
 
     fn ring_attach(&mut self, link: LinkId, ring: Remote) -> bool {
         self.use_ring(link, |link| &mut link.writing, true);
-        // Any number of peers may offer one, so later ones are mapped only as they are used.
-        let populate = self.rings <= 2 * WIDE_RINGS;
+        let populate = self.rings <= MAPPED_AHEAD;
         self.link(link).attach_ring(ring.key != 0, populate);
         true
     }

@@ -3,7 +3,8 @@
 //! A record is an atomic length and then the frame, so a short message and the news of it cross
 //! in one cache line. A length of zero means "nothing yet": the writer clears the next length
 //! before it publishes a record, and the reader writes nothing into the records at all. A record
-//! never wraps: the last one of a lap runs on into slack.
+//! never wraps: the last one of a lap runs on into slack. A long frame ends with a line, so that a
+//! payload of whole lines is copied aligned, and lies apart from the line that the reader watches.
 
 use crate::sync::{Ordering, Shared, Span, SpanMut};
 
@@ -13,6 +14,8 @@ const LENGTH: usize = 4;
 const CONSUMED: usize = 0;
 /// Where the records begin: two lines on, because processors fetch lines in pairs.
 const RECORDS: usize = 2 * LINE;
+/// The longest frame that follows its length at once.
+const SHORT: usize = 2 * LINE;
 /// The most lines of a frame that are asked for as soon as it is seen.
 const FETCHED: usize = 16;
 
@@ -23,12 +26,12 @@ impl<const BYTES: usize> Ring<BYTES> {
     /// The longest frame: a power of two of payload, and a header.
     pub const FRAME: usize = BYTES / 16 + LINE;
     /// The memory that the ring takes.
-    pub const SIZE: usize = RECORDS + BYTES + Self::FRAME;
+    pub const SIZE: usize = RECORDS + BYTES + Self::FRAME + LINE;
     /// The lap of a wide ring. A line has left the reader's private cache by the time that it is
     /// written again, which nearly halves the cost of a long frame between neighbouring cores.
     const WIDE: usize = 8 * BYTES;
     /// The memory that a wide ring takes.
-    pub const WIDE_SIZE: usize = RECORDS + Self::WIDE + Self::FRAME;
+    pub const WIDE_SIZE: usize = RECORDS + Self::WIDE + Self::FRAME + LINE;
     /// The room that only urgent frames may use.
     const RESERVE: usize = BYTES / 32;
     /// The reader reports only on crossing a multiple of this, so that the writer seldom loses a
@@ -37,6 +40,19 @@ impl<const BYTES: usize> Ring<BYTES> {
 
     fn lap(wide: bool) -> usize {
         if wide { Self::WIDE } else { BYTES }
+    }
+
+    /// The same position, in a form that the compiler knows to be aligned and within the ring.
+    #[inline(always)]
+    fn known(at: usize) -> usize {
+        at & (Self::WIDE - 8)
+    }
+
+    /// Where the frame of a record at `at` begins.
+    #[inline(always)]
+    fn frame(at: usize, len: usize) -> usize {
+        let start = at + LENGTH;
+        if len <= SHORT { start } else { start + (start + len).wrapping_neg() % LINE }
     }
 
     /// Where the record after one at `at` begins, with `lap` for the start of the next lap.
@@ -75,20 +91,28 @@ impl<const BYTES: usize> Reader<BYTES> {
         self.memory.word(RECORDS).store(0, Ordering::Relaxed);
     }
 
+    /// Looks up to `peeks` times for a frame, and stops when there is one.
+    #[inline(always)]
+    pub fn watch(&self, peeks: u32) {
+        let length = self.memory.word(RECORDS + self.at);
+        let _ = (0..peeks).any(|_| length.load(Ordering::Relaxed) != 0);
+    }
+
     /// The oldest frame.
     #[inline(always)]
     pub fn peek(&self) -> Result<Option<Span<'_>>, Overlong> {
-        let record = RECORDS + self.at % Ring::<BYTES>::WIDE;
-        match self.memory.word(record).load(Ordering::Acquire) as usize {
+        let memory = self.memory.view(Ring::<BYTES>::WIDE_SIZE);
+        let at = Ring::<BYTES>::known(self.at);
+        match memory.word(RECORDS + at).load(Ordering::Acquire) as usize {
             0 => Ok(None),
+            len @ ..=SHORT if len <= Ring::<BYTES>::FRAME => {
+                Ok(Some(memory.span(RECORDS + at + LENGTH, len)))
+            }
             len if len > Ring::<BYTES>::FRAME => Err(Overlong),
             len => {
                 // The rest of the frame can be on its way while its header is read.
-                if len > 2 * LINE {
-                    (1..=FETCHED.min(len / LINE))
-                        .for_each(|n| self.memory.prepare_read(record + n * LINE));
-                }
-                Ok(Some(self.memory.span(record + LENGTH, len)))
+                (1..=FETCHED.min(len / LINE)).for_each(|n| memory.prepare_read(RECORDS + at + n * LINE));
+                Ok(Some(memory.span(RECORDS + Ring::<BYTES>::frame(at, len), len)))
             }
         }
     }
@@ -141,7 +165,8 @@ impl<const BYTES: usize> Writer<BYTES> {
         if len + 2 * LINE + kept > self.room && !self.look_for_room(len, kept) {
             return None;
         }
-        Some(self.memory.span_mut(RECORDS + self.at % Ring::<BYTES>::WIDE + LENGTH, len))
+        let frame = Ring::<BYTES>::frame(Ring::<BYTES>::known(self.at), len);
+        Some(self.memory.view(Ring::<BYTES>::WIDE_SIZE).span_mut(RECORDS + frame, len))
     }
 
     /// A reader that lies here only has its own frames overwritten.
@@ -160,24 +185,25 @@ impl<const BYTES: usize> Writer<BYTES> {
     /// Takes the lines for a next frame of `len` bytes, but for the one that the reader watches.
     pub fn prepare(&self, len: usize) {
         for ahead in (LINE..len + 2 * LINE).step_by(LINE) {
-            self.memory.prepare_write(RECORDS + self.at + ahead);
+            self.memory.view(0).prepare_write(RECORDS + self.at + ahead);
         }
     }
 
-    /// Publishes the first `len` bytes of what was reserved.
+    /// Publishes the `len` bytes that were reserved.
     #[inline(always)]
     pub fn commit(&mut self, len: usize) {
-        let (at, end) =
-            (self.at % Ring::<BYTES>::WIDE, Ring::<BYTES>::after(self.at, len, self.lap));
-        let next = end & (self.lap - 1);
-        self.memory.word(RECORDS + next).store(0, Ordering::Relaxed);
-        self.memory.word(RECORDS + at).store(len as u32, Ordering::Release);
+        let memory = self.memory.view(Ring::<BYTES>::WIDE_SIZE);
+        let at = Ring::<BYTES>::known(self.at);
+        let end = Ring::<BYTES>::after(at, len, self.lap);
+        let next = Ring::<BYTES>::known(end & (self.lap - 1));
+        memory.word(RECORDS + next).store(0, Ordering::Relaxed);
+        memory.word(RECORDS + at).store(len as u32, Ordering::Release);
         self.room -= end - at;
         self.at = next;
         // The reader still holds this line from the last lap. Taking it now keeps that wait off
         // a later message. The line at `next` is left alone: the reader is watching it.
-        if len <= 2 * LINE {
-            self.memory.prepare_write(RECORDS + next + 2 * LINE);
+        if len <= SHORT {
+            memory.prepare_write(RECORDS + next + 2 * LINE);
         }
     }
 }

@@ -229,7 +229,7 @@ impl Rail for SimRails {
         world.flush(end);
     }
 
-    fn ring_open(&mut self, link: LinkId) -> Option<Remote> {
+    fn ring_open(&mut self, link: LinkId, _wide: bool) -> Option<Remote> {
         let refused = self.is_refused();
         let (mut world, end) = self.at(link);
         if refused || world.fabrics[world.ends[end].rail].abilities.ring_frame == 0 {

@@ -66,6 +66,7 @@ impl Tcp {
         eager_limit: 0,
         ring_frame: 0,
         ring_bytes: 0,
+        wide_ring_bytes: 0,
     };
 
     pub fn new(poller: Arc<Poller>, patience: Patience) -> Self {

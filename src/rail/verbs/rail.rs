@@ -128,7 +128,7 @@ impl Rail for Adapter {
         self.push(link.index as usize);
     }
 
-    fn ring_open(&mut self, link: LinkId) -> Option<Remote> {
+    fn ring_open(&mut self, link: LinkId, _wide: bool) -> Option<Remote> {
         let fast_path = self.links[link.index as usize].ready_fast_path(&mut self.commons)?;
         let ring = fast_path.open(&self.commons.device);
         self.note_rings(link.index as usize);

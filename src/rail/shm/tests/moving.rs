@@ -8,7 +8,7 @@ use crate::{
 
 fn pair_with_ring() -> (Side, Side) {
     let (mut a, mut b) = pair();
-    let ring = b.rail.ring_open(b.link()).unwrap();
+    let ring = b.rail.ring_open(b.link(), true).unwrap();
     assert!(a.rail.ring_attach(a.link(), ring));
     (a, b)
 }
@@ -96,7 +96,6 @@ fn a_full_ring_still_takes_urgent_frames() {
     let (mut a, mut b) = pair_with_ring();
     let plain = (0..).take_while(|_| a.write(&[1; 12], false)).count();
     let urgent = (0..).take_while(|_| a.write(&[2; 12], true)).count();
-    // An endpoint's first ring is wide.
     assert_eq!((plain + urgent, urgent), (8 * RING / 16 - 1, RING / 16 / 32));
     assert_eq!(std::iter::from_fn(|| b.read()).count(), plain + urgent);
 }
@@ -107,7 +106,7 @@ fn a_ring_that_is_opened_again_is_empty() {
     assert!(a.write(b"old", false));
     a.rail.ring_detach(a.link());
     b.rail.ring_close(b.link());
-    let ring = b.rail.ring_open(b.link()).unwrap();
+    let ring = b.rail.ring_open(b.link(), true).unwrap();
     assert_eq!(b.read(), None);
     assert!(a.rail.ring_attach(a.link(), ring) && a.write(b"new", false));
     assert_eq!(b.read().unwrap(), b"new");

@@ -2,130 +2,19 @@
 
 use std::ops::{Index, IndexMut};
 
-use bytes::{Bytes, BytesMut};
 use slab::Slab;
 
-use super::{
-    outgoing::Send,
-    receive::{Envelope, Recv, Role},
+use super::{Buffer, Entry, Fate, Request, Work, lineup::Lineup};
+use crate::{
+    PeerId, Result, limits,
+    memory::Scatter,
+    protocol::receive::{Envelope, Recv, Role},
 };
-use crate::{Error, Lent, PeerId, Result, limits, memory::Scatter};
-
-/// Names an operation from its start until its completion is taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Request {
-    index: u32,
-    serial: u32,
-}
-
-impl Request {
-    /// A small number that no other open request of the endpoint has, for the caller's own tables.
-    #[inline]
-    pub fn index(self) -> usize {
-        self.index as usize
-    }
-
-    #[inline]
-    pub(crate) fn id(self) -> u32 {
-        self.index
-    }
-
-    pub(crate) fn to_wire(self) -> u64 {
-        u64::from(self.serial) << 32 | u64::from(self.index)
-    }
-
-    pub(crate) fn from_wire(bits: u64) -> Self {
-        Self { index: bits as u32, serial: (bits >> 32) as u32 }
-    }
-}
-
-/// The buffer that a request owned, which comes back with its completion.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub enum Buffer {
-    /// It owned none.
-    #[default]
-    None,
-    /// The payload of [`start_send`](crate::Endpoint::start_send), or of a put.
-    Sent(Bytes),
-    /// The buffer of [`start_recv`](crate::Endpoint::start_recv), holding what was received.
-    /// Likewise what a get or an atomic fetched.
-    Filled(BytesMut),
-    /// What [`start_recv_lent`](crate::Endpoint::start_recv_lent) received.
-    Lent(Lent),
-}
-
-/// Who hears that a request has finished.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
-    /// The completion queue.
-    Report,
-    /// Only the blocking call that started it.
-    Await,
-    /// Nobody: it is freed.
-    Forget,
-}
-
-#[derive(Debug)]
-pub enum Work {
-    Send(Send),
-    Recv(Recv),
-    /// Its state is in its peer's queue of operations.
-    OneSided,
-}
-
-#[derive(Debug)]
-pub struct Entry {
-    serial: u32,
-    pub fate: Fate,
-    pub finished: bool,
-    /// The peer whose failure ends it.
-    pub peer: Option<PeerId>,
-    pub memory: Scatter,
-    /// What keeps `memory` alive, unless the caller does.
-    pub buffer: Buffer,
-    pub error: Option<Box<Error>>,
-    pub work: Work,
-}
-
-impl Entry {
-    #[inline(always)]
-    pub fn new(fate: Fate, peer: Option<PeerId>, memory: Scatter, work: Work) -> Self {
-        let buffer = Buffer::None;
-        Self { serial: 0, fate, finished: false, peer, memory, buffer, error: None, work }
-    }
-
-    /// Records why it fails, unless a reason is recorded already.
-    #[cold]
-    pub fn fail(&mut self, error: Error) {
-        self.error.get_or_insert_with(|| Box::new(error));
-    }
-
-    #[inline(always)]
-    pub fn as_send(&mut self) -> Option<&mut Send> {
-        if let Work::Send(send) = &mut self.work { Some(send) } else { None }
-    }
-
-    #[inline(always)]
-    pub fn as_recv(&mut self) -> Option<&mut Recv> {
-        if let Work::Recv(recv) = &mut self.work { Some(recv) } else { None }
-    }
-
-    /// What stands in the place of a request that has been freed: a plain receive that is over.
-    fn vacant() -> Self {
-        let work = Work::Recv(Recv::new(Role::Plain, false, false));
-        Self { finished: true, ..Self::new(Fate::Forget, None, Scatter::default(), work) }
-    }
-
-    #[inline(always)]
-    fn is_recv(&self) -> bool {
-        matches!(self.work, Work::Recv(_))
-    }
-}
 
 /// Indexing takes the id of a request that the engine knows to be open.
 #[derive(Debug)]
 pub struct Requests {
+    pub lineup: Lineup,
     ids: Slab<()>,
     /// Apart from the slab, so that they are written and read in place. Vacant ones own nothing.
     entries: Vec<Entry>,
@@ -142,6 +31,7 @@ impl Requests {
     /// Each endpoint counts from its own `serial`, so one's request means nothing to another.
     pub fn new(serial: u32) -> Self {
         Self {
+            lineup: Lineup::default(),
             ids: Slab::new(),
             entries: Vec::new(),
             serial,
@@ -154,7 +44,7 @@ impl Requests {
 
     /// The number of open requests.
     pub fn len(&self) -> usize {
-        self.ids.len()
+        self.ids.len() - self.lineup.places() + self.lineup.len()
     }
 
     /// A number that changes whenever a request is opened.
@@ -164,19 +54,20 @@ impl Requests {
 
     #[inline(always)]
     pub fn admit_send(&self) -> Result<()> {
-        let sends = self.ids.len() - self.receives;
+        let sends = self.ids.len() - self.lineup.places() - self.receives;
         limits::check(sends + 1, limits::OPEN_SENDS as u64, "open sends")
     }
 
     #[inline(always)]
     pub fn admit_recv(&self) -> Result<()> {
-        limits::check(self.receives + 1, limits::POSTED_RECEIVES as u64, "posted receives")
+        let receives = self.receives + self.lineup.len();
+        limits::check(receives + 1, limits::POSTED_RECEIVES as u64, "posted receives")
     }
 
     pub fn open(&mut self, entry: Entry) -> Request {
         self.receives += usize::from(entry.is_recv());
-        let (request, place) = self.vacancy();
-        *place = Entry { serial: request.serial, ..entry };
+        let request = self.new_request();
+        self.entries[request.index()] = Entry { serial: request.serial, ..entry };
         request
     }
 
@@ -189,25 +80,49 @@ impl Requests {
         (untagged, timed): (bool, bool),
         memory: impl FnOnce() -> Scatter,
     ) -> Request {
+        let request = self.new_request();
+        self.occupy(request, fate, peer, (untagged, timed), memory);
+        request
+    }
+
+    #[inline(always)]
+    pub(super) fn occupy(
+        &mut self,
+        request: Request,
+        fate: Fate,
+        peer: Option<PeerId>,
+        (untagged, timed): (bool, bool),
+        memory: impl FnOnce() -> Scatter,
+    ) {
         self.receives += 1;
-        let (request, entry) = self.vacancy();
+        let entry = &mut self.entries[request.index()];
         (entry.serial, entry.fate, entry.finished, entry.peer) =
             (request.serial, fate, false, peer);
         std::mem::forget(std::mem::replace(&mut entry.memory, memory()));
         if let Some(recv) = entry.as_recv() {
             (recv.untagged, recv.timed, recv.envelope) = (untagged, timed, None);
         }
-        request
     }
 
     #[inline(always)]
-    fn vacancy(&mut self) -> (Request, &mut Entry) {
+    fn new_request(&mut self) -> Request {
+        Request { index: self.new_id(), serial: self.new_serial() }
+    }
+
+    #[inline(always)]
+    pub(super) fn new_serial(&mut self) -> u32 {
         self.serial = self.serial.wrapping_add(1);
+        self.serial
+    }
+
+    /// Takes an id, whose entry is vacant.
+    #[inline(always)]
+    pub(super) fn new_id(&mut self) -> u32 {
         let index = self.ids.insert(());
         if index >= self.entries.len() {
             self.grow();
         }
-        (Request { index: index as u32, serial: self.serial }, &mut self.entries[index])
+        index as u32
     }
 
     #[cold]
@@ -232,8 +147,10 @@ impl Requests {
         entry.filter(|entry| entry.serial == request.serial && !entry.finished)
     }
 
+    /// The requests that have not finished, but for those in the lineup.
     pub fn iter(&self) -> impl Iterator<Item = (Request, &Entry)> {
-        self.ids.iter().map(|(index, ())| (self.name(index as u32), &self.entries[index]))
+        let all = self.ids.iter().map(|(id, ())| (self.name(id as u32), &self.entries[id]));
+        all.filter(|(_, entry)| !entry.finished)
     }
 
     #[inline(always)]
@@ -243,14 +160,23 @@ impl Requests {
         match entry.fate {
             Fate::Report => {
                 let request = Request { index: id, serial: entry.serial };
-                if self.finished.len() == self.finished.capacity() {
-                    self.make_room();
+                // What the lineup has received is older.
+                if self.lineup.has_received() {
+                    self.enter_received();
                 }
-                self.finished.push(request);
+                self.enqueue(request);
             }
             Fate::Await => {}
             Fate::Forget => self.free(id),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn enqueue(&mut self, request: Request) {
+        if self.finished.len() == self.finished.capacity() {
+            self.make_room();
+        }
+        self.finished.push(request);
     }
 
     /// Leaves at least half of the completion queue's allocation free.
@@ -292,9 +218,15 @@ impl Requests {
         Some(*envelope)
     }
 
-    /// Whether the completion queue has a request.
+    /// Whether any completion waits to be taken.
     #[inline(always)]
     pub fn any_finished(&self) -> bool {
+        self.lineup.has_received() || self.any_queued()
+    }
+
+    /// Whether the completion queue has a request.
+    #[inline(always)]
+    pub fn any_queued(&self) -> bool {
         self.finished.len() > self.taken + self.stale
     }
 
