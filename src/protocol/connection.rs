@@ -4,7 +4,6 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use slab::Slab;
-use smallvec::SmallVec;
 
 use super::{
     Core,
@@ -144,7 +143,7 @@ impl Peer {
 #[derive(Debug)]
 pub struct Connection {
     pub peer: PeerId,
-    pub channels: SmallVec<[Channel; 1]>,
+    pub channels: Vec<Channel>,
     /// One of its links has been ready for frames.
     pub has_started: bool,
     /// Something waits to be sent.
@@ -199,7 +198,7 @@ impl Connection {
     pub fn new(peer: PeerId) -> Self {
         Self {
             peer,
-            channels: SmallVec::new(),
+            channels: Vec::with_capacity(1),
             has_started: false,
             pending: false,
             scheduled: false,

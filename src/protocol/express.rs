@@ -60,7 +60,7 @@ fn put<R: RailSet>(
     else {
         return false;
     };
-    let (header, mut labels) = (labels_out.eager_size(label), *labels_out);
+    let header = labels_out.eager_size(label);
     channel.send_in_ring(
         &mut core.fabric.rails,
         header + payload.len(),
@@ -70,8 +70,7 @@ fn put<R: RailSet>(
             core.counters.protocols.eager += 1;
             // The header goes last: the reader is watching its line, and would take it back.
             out.reborrow().skip(header).copy_from(payload);
-            labels.emit_eager(label, stamp, &mut out);
-            *labels_out = labels;
+            labels_out.emit_eager(label, stamp, &mut out);
         },
     )
 }

@@ -157,7 +157,7 @@ impl Endpoints {
     }
 
     /// Gives way to other processes, if they share the core: an MPI spins on an empty queue.
-    #[inline]
+    #[inline(always)]
     pub fn pause(&self) {
         self.each(|endpoint| endpoint.engine.pause());
     }

@@ -30,9 +30,9 @@ pub struct Operations {
 }
 
 impl Operations {
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, request: Request, operation: Operation) {
-        if request.index() >= self.slots.len() {
+        while request.index() >= self.slots.len() {
             self.grow(request.index());
         }
         self.slots[request.index()] = Some((request, operation));

@@ -22,6 +22,15 @@ pub struct Wanted {
     pub tag: Option<(u64, u64)>,
 }
 
+impl Wanted {
+    #[inline(always)]
+    fn operation(self, buffer: &[Segment], context: Opaque, flags: u64) -> Operation {
+        let kind = if self.tag.is_some() { FI_TAGGED } else { FI_MSG };
+        let buffer = buffer.first().map_or(ptr::null_mut(), |first| first.ptr.cast());
+        Operation { context, flags: FI_RECV | kind | (flags & FI_COMPLETION), buffer }
+    }
+}
+
 impl State {
     #[inline(always)]
     fn filter(&self, wanted: Wanted) -> Result<Filter> {
@@ -46,26 +55,18 @@ impl State {
         flags: Option<u64>,
     ) -> Result<()> {
         // Only untagged buffers take several messages.
-        let (kind, defaults) = match wanted.tag {
-            Some(_) => (FI_TAGGED, self.rx_flags & PLAIN),
-            None => (FI_MSG, self.rx_flags),
-        };
+        let defaults = if wanted.tag.is_some() { self.rx_flags & PLAIN } else { self.rx_flags };
         let flags = flags.unwrap_or(defaults);
-        let operation = Operation {
-            context,
-            flags: FI_RECV | kind | (flags & FI_COMPLETION),
-            buffer: buffer.first().map_or(ptr::null_mut(), |first| first.ptr.cast()),
-        };
         // SAFETY: the caller's promise.
         unsafe {
             if flags & !PLAIN == 0
                 && let &[only] = buffer
                 && let Some(request) = self.engine.line_up(self.filter(wanted)?, only)
             {
-                self.operations.insert(request, operation);
+                self.operations.insert(request, wanted.operation(buffer, context, flags));
                 return Ok(());
             }
-            self.receive_any(wanted, buffer, operation, flags)
+            self.receive_any(wanted, buffer, context, flags)
         }
     }
 
@@ -76,18 +77,19 @@ impl State {
         &mut self,
         wanted: Wanted,
         buffer: &[Segment],
-        operation: Operation,
+        context: Opaque,
         flags: u64,
     ) -> Result<()> {
+        let operation = wanted.operation(buffer, context, flags);
         // SAFETY: the caller's promise.
         unsafe {
-            match (flags & !PLAIN, operation.flags & (FI_MSG | FI_TAGGED)) {
+            match (flags & !PLAIN, wanted.tag) {
                 (0, _) => {
                     let started = self.engine.recv_raw(self.filter(wanted)?, buffer);
                     self.track(started, operation)
                 }
-                (FI_MULTI_RECV, FI_MSG) => self.receive_many(wanted, buffer, operation),
-                (flags, FI_TAGGED) if flags & !PROBING == 0 => {
+                (FI_MULTI_RECV, None) => self.receive_many(wanted, buffer, operation),
+                (flags, Some(_)) if flags & !PROBING == 0 => {
                     self.probe(wanted, buffer, operation, flags)
                 }
                 _ => Err(Errno::BAD_FLAGS),

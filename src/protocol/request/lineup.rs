@@ -98,9 +98,10 @@ impl Requests {
         }
         let serial = self.new_serial();
         let place = self.lineup.places.get_mut(self.lineup.posted)?;
-        (place.request.serial, place.pattern, place.buffer) = (serial, pattern, buffer);
+        let request = Request { serial, ..place.request };
+        (place.request, place.pattern, place.buffer) = (request, pattern, buffer);
         self.lineup.posted += 1;
-        Some(place.request)
+        Some(request)
     }
 
     /// Moves the open requests to the front if that frees half of the places, or else adds one.
