@@ -12,7 +12,6 @@ pub mod limits;
 mod matching;
 mod memory;
 mod protocol;
-mod race;
 mod rail;
 mod region;
 mod register;
@@ -29,7 +28,7 @@ pub use error::{Cause, Error, PeerFailure, Refusal, Result};
 pub use handle::{Driver, Handle, Message};
 pub use ids::{PeerId, Tag};
 pub use job::{Job, LaunchError};
-pub use memory::Segment;
+pub use memory::{Segment, SharedBuffer};
 pub use protocol::{
     counters::Protocols,
     one_sided::OneSidedStats,

@@ -192,7 +192,9 @@ impl Reading {
         unsafe {
             match self.format {
                 FI_CQ_FORMAT_TAGGED => self.write(entry.fields),
-                FI_CQ_FORMAT_DATA => self.write(fi_cq_data_entry { op_context, flags, len, buf, data }),
+                FI_CQ_FORMAT_DATA => {
+                    self.write(fi_cq_data_entry { op_context, flags, len, buf, data })
+                }
                 FI_CQ_FORMAT_MSG => self.write(fi_cq_msg_entry { op_context, flags, len }),
                 _ => self.write(fi_cq_entry { op_context }),
             }

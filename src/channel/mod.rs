@@ -3,11 +3,13 @@
 
 mod fast_path;
 mod prepost;
+mod race;
 mod speed;
 
 use std::collections::VecDeque;
 
 use fast_path::Ring;
+pub use race::Turn;
 pub use speed::{Speed, Stopwatch};
 
 use crate::{

@@ -25,7 +25,7 @@ impl Channel {
     }
 
     /// Posts one more vbuf from the pool. Returns false if there is none.
-    pub fn prepost_vbuf_recv<R: Rail>(&mut self, fabric: &mut Fabric<R>) -> Result<bool, Fault> {
+    fn prepost_vbuf_recv<R: Rail>(&mut self, fabric: &mut Fabric<R>) -> Result<bool, Fault> {
         match fabric.pool.take_for_rail(fabric.rails.arena(self.link)) {
             Some(vbuf) => self.post_recv(fabric, vbuf).map(|()| true),
             None => Ok(false),
@@ -84,6 +84,13 @@ impl Channel {
         }
         self.trim_reservation(fabric);
         Ok(())
+    }
+
+    /// Where each flush is costly, widens the window until the credits for a message of `len` bytes
+    /// can wait for an answer to ride on.
+    pub fn expect<R: Rail>(&mut self, fabric: &mut Fabric<R>, len: usize) -> Result<(), Fault> {
+        let needs_own_frame = 2 * len / wire::FRAME >= usize::from(self.ledger.threshold());
+        if self.abilities.batches && needs_own_frame { self.grow(fabric) } else { Ok(()) }
     }
 
     /// Asks the peer to spend its credits above the floor. Their vbufs are not posted again.

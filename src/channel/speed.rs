@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::race::{Races, Turn};
+use super::race::{Races, Turn};
 
 /// The timing of one part.
 #[derive(Clone, Copy, Debug)]

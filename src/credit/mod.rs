@@ -91,6 +91,11 @@ impl Ledger {
         self.window
     }
 
+    /// The `local_credit` that is worth a frame of its own.
+    pub fn threshold(&self) -> Credits {
+        self.threshold
+    }
+
     /// The cumulative grants: the last that we sent, and the latest that we saw.
     pub fn grants(&self) -> (u16, u16) {
         (self.granted, self.seen)

@@ -50,9 +50,8 @@ impl<R: RailSet> Endpoint<R> {
         let peeks = self.waiter.peeks()?;
         let Engine { core, peers, .. } = &mut self.engine;
         let connection = peers.connection_mut(filter.source?)?;
-        let alone = filter.is_plain()
-            && core.requests.len() == 0
-            && core.inbox.held(false).is_empty();
+        let alone =
+            filter.is_plain() && core.requests.len() == 0 && core.inbox.held(false).is_empty();
         alone.then(|| express::receive_into(core, connection, filter.pattern(), buffer, peeks))?
     }
 

@@ -221,9 +221,9 @@ impl<R: RailSet> Endpoint<R> {
         entry.buffer = buffer;
         match peers.reach(core, to.peer) {
             Ok(connection) => {
-                let in_stream = outgoing::joins_stream(core, connection, entry.memory.len());
+                let direct = outgoing::goes_direct(core, connection, &entry.memory);
                 if let Some(send) = entry.as_send() {
-                    send.in_stream = in_stream;
+                    send.direct = direct;
                 }
                 let request = core.requests.open(entry);
                 connection.backlog.push_back(request);

@@ -28,20 +28,39 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Makes and maps a file of `len` zero bytes that no directory lists and nobody can resize.
     pub fn create(name: &str, len: usize) -> io::Result<(Self, OwnedFd)> {
+        Self::create_sealed(name, len, SealFlags::empty())
+    }
+
+    /// As [`create`](Self::create), but only this mapping can ever write the file.
+    pub fn create_for_readers(name: &str, len: usize) -> io::Result<(Self, OwnedFd)> {
+        Self::create_sealed(name, len, SealFlags::FUTURE_WRITE)
+    }
+
+    fn create_sealed(name: &str, len: usize, seals: SealFlags) -> io::Result<(Self, OwnedFd)> {
         let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         fs::ftruncate(&file, len as u64)?;
-        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        Ok((Self::open(&file, len)?, file))
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
+        let mapping = Self::open(&file, len)?;
+        fs::fcntl_add_seals(&file, seals | SealFlags::SEAL)?;
+        Ok((mapping, file))
     }
 
     /// Maps a file that another process made. One that could shrink is refused, because an
     /// access past its end would kill us with `SIGBUS`.
     pub fn open(file: impl AsFd, len: usize) -> io::Result<Self> {
+        Self::map(file, len, ProtFlags::READ | ProtFlags::WRITE)
+    }
+
+    /// As [`open`](Self::open), for a mapping that must not be written.
+    pub fn open_to_read(file: impl AsFd, len: usize) -> io::Result<Self> {
+        Self::map(file, len, ProtFlags::READ)
+    }
+
+    fn map(file: impl AsFd, len: usize, rights: ProtFlags) -> io::Result<Self> {
         let sealed = fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK);
         if !sealed || fs::fstat(&file)?.st_size != len as i64 {
             return Err(io::Error::other("the segment is not sealed at the agreed size"));
         }
-        let rights = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address, so nothing that exists is replaced.
         let start = unsafe { mm::mmap(ptr::null_mut(), len, rights, MapFlags::SHARED, file, 0)? };
         let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?;

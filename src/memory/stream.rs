@@ -4,8 +4,41 @@
 //! times what it costs to write it to memory and read it from there.
 #![allow(unsafe_code)]
 
+use std::{sync::LazyLock, time::Duration};
+
 /// Whether this processor can.
-pub const CAN_STREAM: bool = cfg!(target_arch = "x86_64");
+const CAN_STREAM: bool = cfg!(target_arch = "x86_64");
+
+/// How long a load from memory takes between two looks at the clock, if this processor can stream.
+pub fn memory_latency() -> Option<Duration> {
+    static LATENCY: LazyLock<Option<Duration>> = LazyLock::new(|| {
+        let mut times = [(); 15].map(|()| time_miss());
+        times.sort();
+        times[times.len() / 2]
+    });
+    *LATENCY
+}
+
+#[cfg(target_arch = "x86_64")]
+fn time_miss() -> Option<Duration> {
+    use std::arch::x86_64::{_mm_clflush, _mm_mfence};
+    // In the middle, so that nothing else on the stack brings its line back.
+    let lines = std::hint::black_box([0_u8; 4096]);
+    let byte = &raw const lines[2048];
+    // SAFETY: the byte is readable, and flushing it changes no value.
+    unsafe {
+        _mm_clflush(byte);
+        _mm_mfence();
+        let started = std::time::Instant::now();
+        byte.read_volatile();
+        Some(started.elapsed())
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn time_miss() -> Option<Duration> {
+    None
+}
 
 /// Copies with non-temporal stores, and waits for them, so that they are ordered like any others.
 ///

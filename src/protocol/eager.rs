@@ -144,7 +144,7 @@ pub(super) fn admit<R>(
 
 /// Gives a whole message to its receive, or holds it. Returns as [`eager_recv`] does.
 #[inline(always)]
-pub(super) fn deliver<R>(
+fn deliver<R>(
     core: &mut Core<R>,
     connection: &mut Connection,
     label: Label,

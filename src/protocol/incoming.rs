@@ -182,6 +182,7 @@ fn dispatch<R: RailSet>(
     match packet {
         Packet::Eager(label) => return eager::eager_recv(core, connection, label, payload),
         Packet::Start(label, len) => {
+            connection.channels[at].expect(&mut core.fabric, len as usize)?;
             return packetizer::packetized_recv_req(core, connection, label, len as usize, payload);
         }
         Packet::Piece(Piece::More { offset }) => {

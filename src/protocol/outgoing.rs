@@ -13,11 +13,10 @@ use super::{
 };
 use crate::{
     Error, SingleCopy,
-    channel::Channel,
     credit::Priority,
     error::Fault,
     matching::charge,
-    memory::{Payload, Scatter},
+    memory::{Block, Payload, Scatter},
     rail::Rail,
     wire::{Control, Label},
 };
@@ -25,7 +24,8 @@ use crate::{
 /// The most data frames in one pump, so that a long message does not stop us from receiving.
 const BURST: usize = 64;
 
-/// See [`joins_stream`].
+/// The longest message that stays eager from a shared buffer, and in a stream.
+const MAPPED: usize = 12 << 10;
 const STREAMED: usize = 32 << 10;
 
 /// When a send completes.
@@ -62,7 +62,7 @@ pub struct Send {
     /// The caller may take the buffer back at any moment, so nothing else may be reading it.
     pub timed: bool,
     /// It goes by rendezvous even if it is short enough not to.
-    pub in_stream: bool,
+    pub direct: bool,
     pub stage: Stage,
     pub rendezvous: Announced,
 }
@@ -75,7 +75,7 @@ impl Send {
             label,
             level,
             timed,
-            in_stream: false,
+            direct: false,
             stage: Stage::Queued,
             rendezvous: Announced::default(),
         }
@@ -83,20 +83,22 @@ impl Send {
 
     /// Whether the message is one that needs no rendezvous, given allowance.
     pub fn could_be_eager(&self, len: usize, connection: &Connection) -> bool {
-        self.level != Level::Matched && !self.in_stream && len <= connection.eager_limit
+        self.level != Level::Matched && !self.direct && len <= connection.eager_limit
     }
 }
 
-/// Whether a new send of `len` bytes is one of a stream of long ones. Those are faster copied
-/// directly, several to a system call, although a lone one is faster through the ring.
-pub fn joins_stream<R>(core: &Core<R>, connection: &mut Connection, len: usize) -> bool {
-    let direct = |first: &Channel| first.abilities.cpu_copies && first.abilities.read;
+/// Whether a new send is faster copied directly, even if it is short enough for the ring. That is
+/// so from a shared buffer, and in a stream of long messages, which share system calls.
+pub fn goes_direct<R>(core: &Core<R>, connection: &mut Connection, memory: &Scatter) -> bool {
     let settings = &core.fabric.settings;
-    if len <= STREAMED
-        || settings.eager_limit.is_some()
-        || settings.single_copy != SingleCopy::Auto
-        || !connection.channels.first().is_some_and(direct)
+    let free = settings.eager_limit.is_none() && settings.single_copy == SingleCopy::Auto;
+    let Some(first) = connection.channels.first().filter(|_| free) else { return false };
+    let (abilities, len) = (first.abilities, memory.len());
+    if len > MAPPED && abilities.maps && memory.contiguous(0, len).and_then(Block::around).is_some()
     {
+        return true;
+    }
+    if len <= STREAMED || !(abilities.cpu_copies && abilities.read) {
         return false;
     }
     let has_company = connection.sent_alone == core.counters.polls;

@@ -21,8 +21,16 @@ use crate::{
     wire::{self, Label, Piece},
 };
 
-/// The payload of a piece, where frames can be that long.
-pub(super) const PIECE: usize = 8192;
+/// The payload of a piece near either end of a message, where frames can be that long.
+const PIECE: usize = 8192;
+
+/// How much goes in the frame that has `room` for payload, with `done` bytes sent and `left` to go.
+pub(super) fn piece(done: usize, left: usize, room: usize) -> usize {
+    // Near either end, short pieces leave less time in which only one side is copying.
+    let most = if done < 2 * PIECE || left <= 2 * PIECE { room.min(PIECE) } else { room };
+    // Whole cache lines keep the copies at both ends aligned alike.
+    if left <= most { left } else { most & !63 }
+}
 
 /// The packetized message that is arriving from a peer.
 #[derive(Debug)]
@@ -58,7 +66,7 @@ pub(super) fn send_piece<R: Rail>(
     let offset = more.unwrap_or(0) as usize;
     let header = more
         .map_or(connection.labels_out.start_size(label), |offset| Piece::More { offset }.size());
-    let take = (len - offset).min(PIECE).min(connection.frame_limit() - header);
+    let take = piece(offset, len - offset, connection.frame_limit() - header);
     let sent = connection.emit(
         &mut core.fabric,
         Priority::Data,

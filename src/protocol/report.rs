@@ -54,7 +54,8 @@ impl<R: RailSet> Engine<R> {
         let queues = [false, true].into_iter().zip(self.core.inbox.queues());
         let queued = queues.flat_map(move |(untagged, (posted, _))| {
             posted.ids().filter_map(move |id| {
-                let many = matches!(requests[id].work, Work::Recv(Recv { role: Role::Many(_), .. }));
+                let many =
+                    matches!(requests[id].work, Work::Recv(Recv { role: Role::Many(_), .. }));
                 Some((posted.pattern(id)?, untagged, many))
             })
         });

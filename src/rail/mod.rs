@@ -77,6 +77,9 @@ pub struct Abilities {
     pub write: bool,
     /// A transfer runs on the CPU of the end that starts it, so two ends are faster than one.
     pub cpu_copies: bool,
+    /// A [`SharedBuffer`](crate::SharedBuffer) is exposed under a key other than zero, and can be
+    /// read with a plain copy even without `read`.
+    pub maps: bool,
     /// Each [`Rail::flush`] is costly, so sends with an open request should wait for company.
     pub batches: bool,
     /// The peer may get links on other rails too, so frames are kept until it acknowledges them.

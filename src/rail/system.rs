@@ -303,7 +303,12 @@ impl RailSet for Rails {
     }
 
     #[inline(always)]
-    fn ring_read(&mut self, link: LinkId, peeks: u32, read: impl FnMut(Span<'_>) -> Reading) -> bool {
+    fn ring_read(
+        &mut self,
+        link: LinkId,
+        peeks: u32,
+        read: impl FnMut(Span<'_>) -> Reading,
+    ) -> bool {
         match &mut self.shm {
             Some(shm) if link.rail == SHM => shm.ring_read(link, peeks, read),
             _ => false,

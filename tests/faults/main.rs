@@ -32,6 +32,7 @@ mod delivery;
 mod floods;
 mod kills;
 mod limits;
+mod lineup;
 mod liveness;
 mod peers;
 

@@ -5,7 +5,7 @@ use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long, soc
 use crate::*;
 
 /// Has seccomp take `action` whenever this process makes the system call `number`.
-fn forbid(number: c_long, action: u32) {
+pub fn forbid(number: c_long, action: u32) {
     let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
     let mut steps = [
         step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
@@ -20,9 +20,9 @@ fn forbid(number: c_long, action: u32) {
     assert_eq!(failed, 0);
 }
 
-const REFUSE: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
-const READ: c_long = libc::SYS_process_vm_readv;
-const WRITE: c_long = libc::SYS_process_vm_writev;
+pub const REFUSE: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
+pub const READ: c_long = libc::SYS_process_vm_readv;
+pub const WRITE: c_long = libc::SYS_process_vm_writev;
 
 /// Runs `role` in two processes, each under its wrapper. Returns how many parts of
 /// each one's messages moved by a single copy.

@@ -9,6 +9,7 @@ mod crowding;
 mod descriptors;
 mod forks;
 mod isolation;
+mod shared;
 mod signals;
 
 use common::*;

@@ -3,12 +3,18 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::Source;
-use crate::{SingleCopy, channel::Channel, race::Turn, wire};
+use crate::{
+    SingleCopy,
+    channel::{Channel, Turn},
+    wire,
+};
 
 /// From this length on, a message is spread over all the links to its sender.
 pub const STRIPED: usize = 128 << 10;
 /// From this length on, each end copies half where copying takes a CPU.
 const HALVED: usize = 24 << 10;
+/// The same for a shared buffer, of which only the half that is written needs a system call.
+const HALVED_MAPPED: usize = 1 << 20;
 /// Parts end at multiples of this, so that two of them seldom share a page.
 const GRAIN: usize = 4096;
 /// No link gets less than this times the share of the fastest, so its speed stays known.
@@ -45,10 +51,11 @@ pub fn plan(
     target: Target,
     mode: SingleCopy,
 ) -> SmallVec<[Lane; 2]> {
+    let maps = |channel: &Channel| channel.abilities.maps && source.key != 0;
     let reads = |channel: &Channel| {
         matches!(mode, SingleCopy::Auto | SingleCopy::Read)
             && source.via == channel.serial
-            && channel.abilities.read
+            && (channel.abilities.read || maps(channel))
             && (channel.abilities.cpu_copies || !target.timed)
     };
     let writes = |channel: &Channel| {
@@ -62,7 +69,10 @@ pub fn plan(
     };
     let whole = |how, channel| Lane { how, channel, offset: 0, len: target.len };
     let reader = channels.iter().position(reads);
-    let halved = |at: usize| channels[at].abilities.cpu_copies && target.len >= HALVED;
+    let halved = |at: usize| {
+        let least = if maps(&channels[at]) { HALVED_MAPPED } else { HALVED };
+        channels[at].abilities.cpu_copies && target.len >= least
+    };
     let writers = (0..channels.len())
         .filter(|&at| writes(&channels[at]) && (reader != Some(at) || halved(at)));
     let mut lanes: SmallVec<[Lane; 2]> = writers.map(|at| whole(How::Write, at)).collect();

@@ -29,7 +29,7 @@ use crate::{
 pub struct Source {
     pub send: u64,
     address: u64,
-    key: u32,
+    pub(super) key: u32,
     /// The serial number of the channel over which they can be read, or zero.
     pub(super) via: u32,
     pub(super) writes: bool,

@@ -16,7 +16,7 @@ use crate::{
         Core,
         connection::Connection,
         outgoing::{self, Send, Stage},
-        packetizer::PIECE,
+        packetizer,
         request::{Entry, Request, Requests, Work},
     },
     rail::{Access, Rail, RailSet},
@@ -193,11 +193,8 @@ pub fn send_data<R: Rail>(core: &mut Core<R>, connection: &mut Connection) -> bo
         }
         Some((_, memory)) => {
             let piece = Piece::Data { part, offset: start as u64 };
-            // Whole cache lines keep the copies at both ends aligned alike.
-            let most = (connection.frame_limit() - piece.size()) & !63;
-            // Near either end, short pieces leave less time in which only one side is copying.
-            let most = if start.min(end - start) < 4 * PIECE { most.min(PIECE) } else { most };
-            let take = (end - start).min(most);
+            let take =
+                packetizer::piece(start, end - start, connection.frame_limit() - piece.size());
             let size = piece.size() + take;
             let sent =
                 connection.emit(&mut core.fabric, Priority::Data, size, |_, stamp, mut out| {

@@ -6,6 +6,7 @@ use crate::{
     ids::LinkId,
     memory::Segment,
     rail::{Access, Event, Events, Transfer},
+    wire::Remote,
 };
 
 /// The longest copy that gains by waiting.
@@ -18,7 +19,7 @@ pub struct Waiting {
     pub link: LinkId,
     pub access: Access,
     pub local: Segment,
-    pub address: u64,
+    pub remote: Remote,
     pub token: u32,
 }
 
@@ -26,10 +27,10 @@ impl Shm {
     /// # Safety
     /// The memory of `copy.local` must allow the copy until it ends or its link is closed.
     pub(super) unsafe fn defer(&mut self, copy: Waiting) -> Transfer {
-        if copy.local.len > LONGEST {
+        if copy.local.len > LONGEST || copy.remote.key != 0 {
             // SAFETY: the caller's promise.
             return unsafe {
-                self.link(copy.link).transfer(copy.access, &[copy.local], copy.address)
+                self.link(copy.link).transfer(copy.access, &[copy.local], copy.remote)
             };
         }
         self.waiting.push_back(copy);
@@ -56,7 +57,7 @@ impl Shm {
 /// # Safety
 /// The memory of each copy must allow it.
 unsafe fn copy_all(link: &mut Link, access: Access, batch: &[Waiting]) -> bool {
-    let pieces = batch.iter().map(|copy| (copy.local, copy.address));
+    let pieces = batch.iter().map(|copy| (copy.local, copy.remote.address));
     // SAFETY: the caller's promise.
     link.through_gate(access, |process| unsafe { process.copy_pieces(access, pieces) })
 }

@@ -1,15 +1,13 @@
 //! One end of a link: its views of the shared segment, and its hold on the peer's process.
 
-use std::{
-    collections::VecDeque,
-    io,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, io};
 
 use rustix::io::Errno;
 
 use super::{
     arena::{PLACES, Places},
+    blocks::{Blocks, Note},
+    distance::Distance,
     doorbell::Button,
     gate::Gate,
     layout::{self, End, RING, RING_PAGES, WIDE_RING_PAGES},
@@ -22,21 +20,20 @@ use crate::{
     Address, Cause,
     error::Fault,
     ids::LinkId,
-    memory::{CAN_STREAM, Segment, SpanMut},
-    race::{Races, Turn},
+    memory::{Block, Segment, SpanMut},
     rail::{Abilities, Access, Event, Events, Transfer},
-    sync::{Ordering, Shared, fence},
+    sync::{Ordering, Shared},
     vbuf::Vbuf,
-    wire::{FRAME, MAX_EAGER, MAX_WINDOW},
+    wire::{FRAME, MAX_EAGER, MAX_WINDOW, Remote},
 };
 
-/// How many wake-ups are read at once, so that no peer can keep us reading.
-const WAKE_UPS: usize = 64;
+/// How many messages are read from the socket at once, so that no peer can keep us reading.
+const MESSAGES: usize = 256;
 
 /// From this length on, a frame may be faster written past the cache.
 const LONG_FRAME: usize = 512;
-/// The reader of such a frame loses about a nanosecond for so many bytes, unseen by the writer.
-const FROM_MEMORY: u64 = 24;
+/// Up to this length it is not, if its lines have been prepared.
+const CACHED: usize = 5 << 10;
 
 /// What the engine has been told of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,11 +71,8 @@ pub struct Link {
     our_gate: Gate,
     their_gate: Gate,
     process: Option<Process>,
-    /// Writing long frames through the cache, against writing them past it.
-    races: Races,
-    timing: Option<(Turn, Instant)>,
-    /// Where our ring stood when we last wrote the peer's.
-    heard_at: usize,
+    blocks: Blocks,
+    distance: Distance,
 }
 
 impl Link {
@@ -112,9 +106,8 @@ impl Link {
             our_gate: Gate::new(ours.gate),
             their_gate: Gate::new(theirs.gate),
             process,
-            races: Races::default(),
-            timing: None,
-            heard_at: 0,
+            blocks: Blocks::default(),
+            distance: Distance::default(),
         }
     }
 
@@ -130,6 +123,7 @@ impl Link {
             read: self.process.is_some(),
             write: self.they_copy.word(0).load(Ordering::Relaxed) != 0,
             cpu_copies: true,
+            maps: true,
             eager_limit: MAX_EAGER,
             ring_frame: Ring::<RING>::FRAME,
             ring_bytes: RING_PAGES,
@@ -155,12 +149,16 @@ impl Link {
         }
     }
 
-    /// Reads the peer's wake-ups. Returns false if it has closed its socket.
-    pub fn read_wake_ups(&self) -> bool {
+    /// Reads the peer's wake-ups and notes. Returns false if it has closed its socket.
+    pub fn read_socket(&mut self) -> bool {
         let Some(socket) = &self.socket else { return true };
-        for _ in 0..WAKE_UPS {
-            match socket::receive(socket, &mut [0]) {
-                Ok((1.., _)) => {}
+        let mut note = Note::default();
+        for _ in 0..MESSAGES {
+            match socket::receive(socket, bytemuck::bytes_of_mut(&mut note)) {
+                Ok((len, mut files)) if len == size_of::<Note>() => {
+                    self.blocks.heed(note, files.pop())
+                }
+                Ok((1.., _)) | Err(Errno::MFILE) => {}
                 Err(Errno::AGAIN) => break,
                 Ok(_) | Err(_) => return false,
             }
@@ -234,9 +232,13 @@ impl Link {
 
     #[inline(always)]
     pub fn ring_reserve(&mut self, len: usize, urgent: bool) -> Option<SpanMut<'_>> {
-        let room = self.writer.reserve(len, urgent)?;
-        let long = len >= LONG_FRAME && CAN_STREAM;
-        Some(room.streaming(long && begin_long_frame(&mut self.races, &mut self.timing, len)))
+        let streams = self.streams(len) && !(len <= CACHED && self.writer.is_prepared(len));
+        Some(self.writer.reserve(len, urgent)?.streaming(streams))
+    }
+
+    #[inline(always)]
+    fn streams(&self, len: usize) -> bool {
+        len >= LONG_FRAME && self.distance.is_far()
     }
 
     #[inline(always)]
@@ -244,23 +246,22 @@ impl Link {
         self.writer.commit(len);
         self.wake_if_asleep();
         if len >= LONG_FRAME {
-            self.end_long_frame(len);
+            // Prepared lines would only slow a frame that goes past the cache.
+            if len > CACHED && self.streams(len) {
+                self.writer.skip_preparing();
+            }
+            self.distance.wrote(len, || self.writer.consumed());
         }
     }
 
-    #[inline(never)]
-    fn end_long_frame(&mut self, len: usize) {
-        if let Some((turn, started)) = self.timing.take() {
-            // The stores count until they have all been made, not just issued.
-            fence(Ordering::SeqCst);
-            let later = if turn.second { len as u64 / FROM_MEMORY } else { 0 };
-            self.races.record(len, turn, started.elapsed() + Duration::from_nanos(later));
+    /// Whether our ring has a frame. If not, the time goes to preparing the peer's.
+    #[inline(always)]
+    pub fn has_frame(&mut self) -> bool {
+        let found = self.reader.has_frame();
+        if !found {
+            self.writer.prepare();
         }
-        // In an exchange of turns we now have time to spare. In a stream it would only slow us.
-        let heard_at = std::mem::replace(&mut self.heard_at, self.reader.position());
-        if heard_at != self.heard_at && self.races.next(len) == Turn::default() {
-            self.writer.prepare(len);
-        }
+        found
     }
 
     /// Follows each change to a ring.
@@ -280,7 +281,7 @@ impl Link {
         }
     }
 
-    /// Makes our ring ready. Faults in its first lap would mislead the races.
+    /// Makes our ring ready, so that its first lap waits for no page.
     pub fn open_ring(&mut self, wide: bool) {
         self.our_ring.populate(if wide { WIDE_RING_PAGES } else { RING_PAGES });
         self.reader.reset(wide);
@@ -304,11 +305,48 @@ impl Link {
         self.our_gate.shut() || self.socket.is_none()
     }
 
+    /// The key under which the peer can map `memory`, if that lies in a shared buffer.
+    pub fn show(&mut self, memory: Segment) -> Option<u32> {
+        self.blocks.show(self.socket.as_ref()?, &Block::around(memory)?)
+    }
+
+    /// See [`Blocks::withdraw_freed`].
+    pub fn withdraw_freed(&mut self) -> bool {
+        self.socket.as_ref().is_none_or(|socket| self.blocks.withdraw_freed(socket))
+    }
+
+    /// Fills `local` from a shared buffer of the peer's, and says whether that worked.
+    ///
+    /// # Safety
+    /// The memory of `local` must be writable.
+    unsafe fn read_block(&mut self, local: &[Segment], remote: Remote) -> bool {
+        if self.blocks.find(remote).is_none() {
+            self.read_socket();
+        }
+        let Some(mut from) = self.blocks.find(remote) else { return false };
+        let fill = |piece: &Segment| {
+            // SAFETY: the caller's promise.
+            let copied = unsafe { SpanMut::new(piece.ptr, piece.len) }.copy_from(from);
+            from = from.skip(copied);
+            copied == piece.len
+        };
+        self.their_gate.read(|| local.iter().all(fill)) == Some(true)
+    }
+
     /// # Safety
     /// The memory of `local` must allow the copy.
-    pub unsafe fn transfer(&mut self, access: Access, local: &[Segment], address: u64) -> Transfer {
+    pub unsafe fn transfer(
+        &mut self,
+        access: Access,
+        local: &[Segment],
+        remote: Remote,
+    ) -> Transfer {
         // SAFETY: the caller vouches for `local`.
-        let copy = |process: &mut Process| unsafe { process.copy(access, local, address) };
+        if access == Access::Read && remote.key != 0 && unsafe { self.read_block(local, remote) } {
+            return Transfer::Done;
+        }
+        // SAFETY: the caller vouches for `local`.
+        let copy = |process: &mut Process| unsafe { process.copy(access, local, remote.address) };
         if self.through_gate(access, copy) { Transfer::Done } else { Transfer::Refused }
     }
 
@@ -328,12 +366,4 @@ impl Link {
         }
         matches!(copied, Some(Ok(())))
     }
-}
-
-/// Whether a frame of `len` bytes goes past the cache. Starts the clock if it is to be timed.
-#[inline(never)]
-fn begin_long_frame(races: &mut Races, timing: &mut Option<(Turn, Instant)>, len: usize) -> bool {
-    let turn = races.turn(len);
-    *timing = turn.timed.then(|| (turn, Instant::now()));
-    turn.second
 }

@@ -9,7 +9,9 @@
 
 mod arena;
 mod batch;
+mod blocks;
 mod connect;
+mod distance;
 mod doorbell;
 mod gate;
 mod greeting;
@@ -48,7 +50,7 @@ use crate::{
     address::Identity,
     error::Fault,
     ids::{LinkId, RailId},
-    memory::{Mapping, Segment, Span, SpanMut},
+    memory::{Block, Mapping, Segment, Span, SpanMut},
     settings::Settings,
     sync::{self, Shared},
     vbuf::{Arena, Vbuf},
@@ -89,6 +91,8 @@ pub struct Shm {
     waiting: VecDeque<batch::Waiting>,
     /// How many rings we read or write.
     rings: usize,
+    /// [`Block::freed`] when every peer had last been told.
+    freed: u32,
     sleeping: bool,
     single_copy: bool,
     cookie: Box<u64>,
@@ -122,6 +126,7 @@ impl Shm {
             swept: 0,
             waiting: VecDeque::new(),
             rings: 0,
+            freed: 0,
             sleeping: false,
             single_copy: settings.single_copy != SingleCopy::Off,
             cookie: Box::new(getrandom::u64().map_err(|e| std::io::Error::other(e.to_string()))?),
@@ -162,9 +167,14 @@ impl Shm {
 
     /// See [`RailSet::ring_read`](super::RailSet::ring_read).
     #[inline(always)]
-    pub fn ring_read(&mut self, link: LinkId, peeks: u32, mut read: impl FnMut(Span<'_>) -> Reading) -> bool {
+    pub fn ring_read(
+        &mut self,
+        link: LinkId,
+        peeks: u32,
+        mut read: impl FnMut(Span<'_>) -> Reading,
+    ) -> bool {
         let link = self.link(link);
-        link.reader.watch(peeks - 1);
+        let _ = (1..peeks).any(|_| link.has_frame());
         loop {
             let (len, reading) = match link.reader.peek() {
                 Ok(Some(frame)) => (frame.len(), read(frame)),
@@ -175,6 +185,20 @@ impl Shm {
             }
             if reading != Reading::Taken {
                 return reading == Reading::Last;
+            }
+        }
+    }
+
+    /// Has every peer unmap the shared buffers that have been freed, whose memory it would keep.
+    fn withdraw_freed(&mut self) {
+        let freed = Block::freed();
+        if freed != self.freed {
+            let untold = self.slots.iter_mut().filter_map(|(_, slot)| match slot {
+                Slot::Link(link) => (!link.withdraw_freed()).then_some(()),
+                _ => None,
+            });
+            if untold.count() == 0 {
+                self.freed = freed;
             }
         }
     }
@@ -235,6 +259,7 @@ impl Rail for Shm {
     fn tick(&mut self, now: Duration, events: &mut Events) {
         if self.is_ours() {
             self.watch(now, events);
+            self.withdraw_freed();
         }
     }
 
@@ -277,7 +302,11 @@ impl Rail for Shm {
 
     #[inline(always)]
     fn ring_peek(&mut self, link: LinkId) -> Result<Option<Span<'_>>, Fault> {
-        self.link(link).reader.peek().map_err(|_| Fault::protocol("a frame too long for the ring"))
+        let link = self.link(link);
+        if !link.has_frame() {
+            return Ok(None);
+        }
+        link.reader.peek().map_err(|_| Fault::protocol("a frame too long for the ring"))
     }
 
     #[inline(always)]
@@ -297,6 +326,7 @@ impl Rail for Shm {
 
     fn ring_detach(&mut self, link: LinkId) {
         self.use_ring(link, |link| &mut link.writing, false);
+        self.link(link).writer.reset(false);
     }
 
     #[inline(always)]
@@ -310,8 +340,9 @@ impl Rail for Shm {
     }
 
     #[inline]
-    unsafe fn expose(&mut self, _: LinkId, memory: Segment, _: Access) -> Option<Remote> {
-        Some(Remote { address: memory.ptr.expose_provenance() as u64, key: 0 })
+    unsafe fn expose(&mut self, link: LinkId, memory: Segment, access: Access) -> Option<Remote> {
+        let key = if access == Access::Read { self.link(link).show(memory) } else { None };
+        Some(Remote { address: memory.ptr.expose_provenance() as u64, key: key.unwrap_or(0) })
     }
 
     unsafe fn transfer(
@@ -323,7 +354,7 @@ impl Rail for Shm {
         _: u32,
     ) -> Transfer {
         // SAFETY: the caller vouches for `local`.
-        unsafe { self.link(link).transfer(access, local, remote.address) }
+        unsafe { self.link(link).transfer(access, local, remote) }
     }
 
     unsafe fn transfer_soon(
@@ -335,9 +366,7 @@ impl Rail for Shm {
         token: u32,
     ) -> Transfer {
         // SAFETY: the caller vouches for `local`.
-        unsafe {
-            self.defer(batch::Waiting { link, access, local, address: remote.address, token })
-        }
+        unsafe { self.defer(batch::Waiting { link, access, local, remote, token }) }
     }
 
     fn set_sleeping(&mut self, sleeping: bool) {

@@ -6,6 +6,8 @@
 //! never wraps: the last one of a lap runs on into slack. A long frame ends with a line, so that a
 //! payload of whole lines is copied aligned, and lies apart from the line that the reader watches.
 
+use std::ops::Range;
+
 use crate::sync::{Ordering, Shared, Span, SpanMut};
 
 const LINE: usize = 64;
@@ -17,7 +19,10 @@ const RECORDS: usize = 2 * LINE;
 /// The longest frame that follows its length at once.
 const SHORT: usize = 2 * LINE;
 /// The most lines of a frame that are asked for as soon as it is seen.
-const FETCHED: usize = 16;
+const FETCHED: usize = 32;
+/// The most bytes that the writer prepares, and the lines that it does between two looks.
+const PREPARED: usize = 16 << 10;
+const STEP: usize = 8;
 
 /// The dimensions of a ring of `BYTES` bytes, a power of two, or of its wide form.
 pub struct Ring<const BYTES: usize>;
@@ -55,6 +60,14 @@ impl<const BYTES: usize> Ring<BYTES> {
         if len <= SHORT { start } else { start + (start + len).wrapping_neg() % LINE }
     }
 
+    /// What stays unused behind a frame. The reader's processor fetches beyond the end of what is
+    /// read, and would take back lines that the writer has prepared. Longer frames are pieces of a
+    /// message, and gain by that.
+    #[inline(always)]
+    fn gap(len: usize) -> usize {
+        if (8 * LINE..=129 * LINE).contains(&len) { 16 * LINE } else { 0 }
+    }
+
     /// Where the record after one at `at` begins, with `lap` for the start of the next lap.
     #[inline(always)]
     fn after(at: usize, len: usize, lap: usize) -> usize {
@@ -62,6 +75,7 @@ impl<const BYTES: usize> Ring<BYTES> {
         let end = at + size;
         // Messages tend to repeat their size, and one that straddles lines costs two transfers.
         let straddles = end % LINE + size > LINE;
+        let end = end + Self::gap(len);
         (if straddles { (end + LINE - 1) & !(LINE - 1) } else { end }).min(lap)
     }
 }
@@ -91,11 +105,11 @@ impl<const BYTES: usize> Reader<BYTES> {
         self.memory.word(RECORDS).store(0, Ordering::Relaxed);
     }
 
-    /// Looks up to `peeks` times for a frame, and stops when there is one.
+    /// Whether there is a frame, or will be by the next `peek`.
     #[inline(always)]
-    pub fn watch(&self, peeks: u32) {
-        let length = self.memory.word(RECORDS + self.at);
-        let _ = (0..peeks).any(|_| length.load(Ordering::Relaxed) != 0);
+    pub fn has_frame(&self) -> bool {
+        let memory = self.memory.view(Ring::<BYTES>::WIDE_SIZE);
+        memory.word(RECORDS + Ring::<BYTES>::known(self.at)).load(Ordering::Relaxed) != 0
     }
 
     /// The oldest frame.
@@ -111,15 +125,11 @@ impl<const BYTES: usize> Reader<BYTES> {
             len if len > Ring::<BYTES>::FRAME => Err(Overlong),
             len => {
                 // The rest of the frame can be on its way while its header is read.
-                (1..=FETCHED.min(len / LINE)).for_each(|n| memory.prepare_read(RECORDS + at + n * LINE));
+                (1..=FETCHED.min(len / LINE))
+                    .for_each(|n| memory.prepare_read(RECORDS + at + n * LINE));
                 Ok(Some(memory.span(RECORDS + Ring::<BYTES>::frame(at, len), len)))
             }
         }
-    }
-
-    /// Changes with each frame that is read.
-    pub fn position(&self) -> usize {
-        self.at
     }
 
     /// Moves past the frame from `peek`. Returns true if the writer has been given room, and so
@@ -144,17 +154,22 @@ pub struct Writer<const BYTES: usize> {
     lap: usize,
     /// How far `at` may move, by the reader's last report.
     room: usize,
+    /// Where `at` stood when the writer last had time to spare.
+    rested_at: usize,
+    /// The lines that are still to be [prepared](Self::prepare). Those before them have been.
+    unprepared: Range<usize>,
 }
 
 impl<const BYTES: usize> Writer<BYTES> {
     /// The writer of `memory`.
     pub fn new(memory: Shared) -> Self {
-        Self { memory, at: 0, lap: BYTES, room: 0 }
+        Self { memory, at: 0, lap: BYTES, room: 0, rested_at: 0, unprepared: 0..0 }
     }
 
     /// Starts again, after the reader has been reset.
     pub fn reset(&mut self, wide: bool) {
         (self.at, self.room, self.lap) = (0, 0, Ring::<BYTES>::lap(wide));
+        (self.rested_at, self.unprepared) = (0, 0..0);
     }
 
     /// Room for a frame of `len` bytes, from 1 to [`Ring::FRAME`], unless the ring is full.
@@ -162,7 +177,9 @@ impl<const BYTES: usize> Writer<BYTES> {
     pub fn reserve(&mut self, len: usize, urgent: bool) -> Option<SpanMut<'_>> {
         let kept = if urgent { 0 } else { Ring::<BYTES>::RESERVE };
         // Its length and padding are less than two lines.
-        if len + 2 * LINE + kept > self.room && !self.look_for_room(len, kept) {
+        if len + 2 * LINE + Ring::<BYTES>::gap(len) + kept > self.room
+            && !self.look_for_room(len, kept)
+        {
             return None;
         }
         let frame = Ring::<BYTES>::frame(Ring::<BYTES>::known(self.at), len);
@@ -182,11 +199,47 @@ impl<const BYTES: usize> Writer<BYTES> {
         needed <= self.room
     }
 
-    /// Takes the lines for a next frame of `len` bytes, but for the one that the reader watches.
-    pub fn prepare(&self, len: usize) {
-        for ahead in (LINE..len + 2 * LINE).step_by(LINE) {
-            self.memory.view(0).prepare_write(RECORDS + self.at + ahead);
+    /// Uses a moment to spare on the lines that the next frames will need, if they are as many as
+    /// the last. The reader's cache has those lines, and taking them is half the cost of a frame.
+    ///
+    /// That needs a store. A prefetch leaves a line that both caches have as it is.
+    #[inline(always)]
+    pub fn prepare(&mut self) {
+        if self.rested_at != self.at || !self.unprepared.is_empty() {
+            self.prepare_some();
         }
+    }
+
+    #[inline(never)]
+    fn prepare_some(&mut self) {
+        let burst = self.at.wrapping_sub(self.rested_at) & (self.lap - 1);
+        if burst > 0 {
+            let end = self.at + (burst.min(PREPARED) + 1).min(self.room);
+            // The reader is watching the line at `at`.
+            self.unprepared = (self.at | (LINE - 1)) + 1..end.min(self.lap);
+            self.rested_at = self.at;
+        }
+        let memory = self.memory.view(Ring::<BYTES>::WIDE_SIZE);
+        for line in self.unprepared.clone().step_by(LINE).take(STEP) {
+            memory.word(RECORDS + Ring::<BYTES>::known(line)).store(0, Ordering::Relaxed);
+            self.unprepared.start = line + LINE;
+        }
+    }
+
+    /// The reader's last report, which vouches for nothing here.
+    pub fn consumed(&self) -> u32 {
+        self.memory.word(CONSUMED).load(Ordering::Relaxed)
+    }
+
+    /// Prepares nothing on account of the frames so far.
+    pub fn skip_preparing(&mut self) {
+        (self.rested_at, self.unprepared) = (self.at, 0..0);
+    }
+
+    /// Whether the lines for a frame of `len` bytes have been prepared.
+    #[inline(always)]
+    pub fn is_prepared(&self, len: usize) -> bool {
+        self.rested_at <= self.at && self.at + len <= self.unprepared.start
     }
 
     /// Publishes the `len` bytes that were reserved.
@@ -200,8 +253,7 @@ impl<const BYTES: usize> Writer<BYTES> {
         memory.word(RECORDS + at).store(len as u32, Ordering::Release);
         self.room -= end - at;
         self.at = next;
-        // The reader still holds this line from the last lap. Taking it now keeps that wait off
-        // a later message. The line at `next` is left alone: the reader is watching it.
+        // In a stream there is no time to prepare, but a line that has left our cache can be asked for.
         if len <= SHORT {
             memory.prepare_write(RECORDS + next + 2 * LINE);
         }

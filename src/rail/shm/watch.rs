@@ -58,7 +58,7 @@ impl Shm {
             Some(Slot::Stranger(_)) => self.hear_stranger(index),
             Some(Slot::Call(_)) => self.hear_answer(index, events),
             Some(Slot::Link(link)) => {
-                if !link.read_wake_ups() {
+                if !link.read_socket() {
                     return self.lose_peer(index, events);
                 }
                 link.report(id, events);

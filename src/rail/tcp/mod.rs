@@ -27,7 +27,7 @@ use crate::{
     ids::{LinkId, RailId},
     memory::{Segment, SpanMut},
     vbuf::Vbuf,
-    wire::{FRAME, Remote},
+    wire::{FRAME, MAX_EAGER, Remote},
 };
 
 /// Beyond this many, asking the poller is cheaper than trying each.
@@ -61,9 +61,10 @@ impl Tcp {
         read: false,
         write: true,
         cpu_copies: false,
+        maps: false,
         batches: true,
         siblings: false,
-        eager_limit: 0,
+        eager_limit: MAX_EAGER,
         ring_frame: 0,
         ring_bytes: 0,
         wide_ring_bytes: 0,

@@ -41,6 +41,9 @@ pub struct Args {
     /// Message sizes, such as 8,64K,4MiB; for `match`, the number of receives
     #[arg(short, long, value_delimiter = ',', value_parser = size)]
     size: Vec<usize>,
+    /// Send from a buffer that the engine has allocated, which a local peer reads directly
+    #[arg(long)]
+    shared: bool,
     /// Print one JSON object a line, for each figure
     #[arg(long)]
     json: bool,
@@ -54,7 +57,7 @@ pub struct Args {
     #[arg(long, value_name = "A,B")]
     cpus: Option<Cores>,
     /// Print an address, and serve the one `prepost perf --connect` that is given it
-    #[arg(long, conflicts_with_all = ["test", "size", "json", "plot", "round", "connect"])]
+    #[arg(long, conflicts_with_all = ["test", "size", "shared", "json", "plot", "round", "connect"])]
     listen: bool,
     /// Measure against a `prepost perf --listen`, in place of a process on this host
     #[arg(long, value_name = "ADDRESS")]
@@ -91,7 +94,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     for size in sizes {
         let figures = tests.iter().map(|&test| {
             report.begin(test, size);
-            pair.order(Order { test, size, round: args.round })
+            pair.order(Order { test, size, round: args.round, shared: args.shared })
         });
         let figures = figures.collect::<Result<_>>()?;
         report.row(figures)?;

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use prepost::{Address, Endpoint, Filter, PeerId};
+use prepost::{Address, Endpoint, Filter, PeerId, SharedBuffer};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -37,6 +37,7 @@ pub struct Order {
     pub test: Test,
     pub size: usize,
     pub round: Duration,
+    pub shared: bool,
 }
 
 /// One side of the pair.
@@ -49,6 +50,7 @@ pub struct Pair {
     // Never freed, so that a test may give up with requests still open.
     pub outgoing: &'static mut [u8],
     pub incoming: &'static mut [u8],
+    sends_shared: bool,
     round: Duration,
     traffic: Traffic,
 }
@@ -86,8 +88,8 @@ fn buffer() -> &'static mut [u8] {
 impl Pair {
     fn new(endpoint: Endpoint, peer: PeerId, leads: bool, follower: Option<Follower>) -> Self {
         let (outgoing, incoming) = (buffer(), buffer());
-        let (round, traffic) = Default::default();
-        Self { follower, endpoint, peer, leads, outgoing, incoming, round, traffic }
+        let (sends_shared, round, traffic) = Default::default();
+        Self { follower, endpoint, peer, leads, outgoing, incoming, sends_shared, round, traffic }
     }
 
     pub fn lead(listener: Option<Address>, cores: Cores) -> Result<Self> {
@@ -133,6 +135,9 @@ impl Pair {
 
     fn carry_out(&mut self, order: Order) -> Result<(f64, Traffic)> {
         self.round = order.round;
+        if order.shared && !mem::replace(&mut self.sends_shared, true) {
+            self.outgoing = Box::leak(Box::new(SharedBuffer::new(LARGEST)?)).as_mut();
+        }
         Ok((order.test.run(self, order.size)?, mem::take(&mut self.traffic)))
     }
 

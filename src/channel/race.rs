@@ -72,11 +72,6 @@ impl Races {
         self.race(len).turn()
     }
 
-    /// The turn that the next `len` bytes will get.
-    pub fn next(&mut self, len: usize) -> Turn {
-        { *self.race(len) }.turn()
-    }
-
     /// A timed turn has moved `len` bytes.
     pub fn record(&mut self, len: usize, turn: Turn, took: Duration) {
         let race = self.race(len);
