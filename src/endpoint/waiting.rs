@@ -24,11 +24,9 @@ const CROWDED_DOZE: Duration = Duration::from_micros(300);
 const SWITCHED: Duration = Duration::from_micros(2);
 /// After so many yields that found nobody waiting, the core counts as our own again.
 const CROWD_MEMORY: u8 = 4;
-/// On a shared core, a yield comes after spinning for the last one's time divided by this. That is
-/// next to nothing among peers, and keeps a process that never yields from taking the whole core.
-const YIELD_TO_SPIN: u32 = 128;
-/// Roughly what an MPI takes from one empty poll to the next.
-const POLL: Duration = Duration::from_nanos(50);
+/// A yield that takes this long has gone to a process that keeps the core. Spinning before the next
+/// costs little beside that, and without it that process would get nearly all of the time.
+const HOGGED: Duration = Duration::from_millis(1);
 /// The longest sleep, so that ticks go on.
 const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 
@@ -36,8 +34,6 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 pub(super) struct Waiter {
     /// Above zero while the core is shared, when spinning only delays the peer.
     crowded: u8,
-    /// How long to spin before a yield even so.
-    patience: Duration,
     /// Calls of `pause` since anything happened.
     pauses: u32,
     /// The rails have been told that we sleep.
@@ -153,8 +149,7 @@ impl<R: RailSet> Endpoint<R> {
             return;
         }
         self.waiter.pauses = self.waiter.pauses.wrapping_add(1);
-        let Waiter { crowded, patience, pauses, .. } = self.waiter;
-        if (crowded > 0 && POLL * pauses >= patience) || pauses.is_multiple_of(8 * POLLS_PER_LOOK) {
+        if self.waiter.crowded > 0 || self.waiter.pauses.is_multiple_of(8 * POLLS_PER_LOOK) {
             self.yield_core();
         }
     }
@@ -190,12 +185,12 @@ impl<R: RailSet> Endpoint<R> {
         let before = rails.precise_now();
         rails.yield_now();
         let took = rails.precise_now().saturating_sub(before);
-        let Waiter { crowded, patience, .. } = &mut self.waiter;
-        if took >= SWITCHED {
-            (*crowded, *patience) = (CROWD_MEMORY, SPIN.min(took / YIELD_TO_SPIN));
-        } else {
-            *crowded = crowded.saturating_sub(1);
-        }
+        let crowded = &mut self.waiter.crowded;
+        *crowded = match took {
+            _ if took >= HOGGED => 0,
+            _ if took >= SWITCHED => CROWD_MEMORY,
+            _ => crowded.saturating_sub(1),
+        };
     }
 
     /// Polls until `done`, which is asked first and then whenever something has happened. Returns
@@ -270,7 +265,7 @@ impl<R: RailSet> Endpoint<R> {
             }
             return (true, limit.is_none());
         }
-        if idle >= if crowded { self.waiter.patience } else { SPIN } {
+        if crowded || idle >= SPIN {
             self.yield_core();
         }
         (true, false)

@@ -14,7 +14,7 @@ pub fn memory_latency() -> Option<Duration> {
     static LATENCY: LazyLock<Option<Duration>> = LazyLock::new(|| {
         let mut times = [(); 15].map(|()| time_miss());
         times.sort();
-        times[times.len() / 2]
+        times[times.len() / 4]
     });
     *LATENCY
 }

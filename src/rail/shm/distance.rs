@@ -1,4 +1,4 @@
-//! Whether the peer's cache is further away than memory, so that long frames are faster written
+//! Whether the peer's cache is nearly as far away as memory, so that long frames are faster written
 //! past it. Cores can move at any time, so this is measured again and again.
 
 use std::time::{Duration, Instant};
@@ -38,7 +38,7 @@ impl Distance {
 
     #[cold]
     fn measure(&mut self, load: impl FnOnce() -> u32) {
-        // An odd step, so that a ring's lap does not bring the word back to the same value.
+        // Not a whole lap of a ring, which would bring the word back to the same value.
         self.written = BETWEEN / 4;
         let Some(memory) = memory_latency() else { return };
         let started = Instant::now();
@@ -51,7 +51,8 @@ impl Distance {
     }
 
     fn vote(&mut self, took: Duration, memory: Duration) {
-        let far = took > memory + memory / 4;
+        // Through the cache a line makes two trips: one to take it from the reader, and one back.
+        let far = took > memory * 2 / 3;
         self.dissent = if far == self.far { 0 } else { self.dissent + 1 };
         if self.dissent == VOTES {
             (self.far, self.dissent) = (far, 0);
@@ -72,9 +73,9 @@ mod tests {
             }
             distance.is_far()
         };
-        assert!(!after(&[80, 5000, 300, 80, 160, 160, 160]));
-        assert!(after(&[300, 300, 300]));
-        assert!(after(&[80, 80, 300, 80]));
-        assert!(!after(&[80, 80]));
+        assert!(!after(&[50, 5000, 140, 50, 90, 90, 90]));
+        assert!(after(&[140, 140, 140]));
+        assert!(after(&[50, 50, 140, 50]));
+        assert!(!after(&[50, 50]));
     }
 }
