@@ -137,7 +137,7 @@ impl<R: RailSet> Endpoint<R> {
     /// came first.
     pub fn park(&mut self, timeout: Option<Duration>) -> bool {
         let mut polled = false;
-        self.block_until(timeout, |_| std::mem::replace(&mut polled, true))
+        self.watch_lineup() || self.block_until(timeout, |_| std::mem::replace(&mut polled, true))
     }
 
     /// For a caller that spins on [`progress`](Self::progress), when that found nothing: gives the

@@ -4,6 +4,7 @@
 //! put in a hash index only when a search has to pass them, once for each [`Shape`] of filter, so
 //! a search takes constant time for each shape in use.
 
+mod buckets;
 mod budget;
 mod chains;
 mod posted;
@@ -74,4 +75,4 @@ impl Pattern {
 }
 
 /// How many entries at the head of a queue are searched without an index.
-const GLANCE: usize = 8;
+pub const GLANCE: usize = 8;

@@ -2,7 +2,8 @@
 
 use super::{
     GLANCE, Key, Pattern, Shape,
-    chains::{Buckets, Chains, NONE},
+    buckets::Buckets,
+    chains::{Chains, NONE},
 };
 
 /// The order of a receive that is not in an index.
@@ -76,7 +77,10 @@ impl Posted {
     fn search(&mut self, key: Key) -> Option<u32> {
         let waiters = &self.waiters;
         let key_of = |id: u32| waiters[id as usize].pattern.key;
-        let heads = self.indexes.iter().filter_map(|(shape, b)| b.first(shape.of(key), key_of));
+        let heads = self
+            .indexes
+            .iter()
+            .filter_map(|(shape, b)| b.first(&self.chains, shape.of(key), key_of));
         if let Some(oldest) = heads.min_by_key(|&id| waiters[id as usize].order) {
             return Some(oldest);
         }

@@ -4,7 +4,8 @@ use slab::Slab;
 
 use super::{
     GLANCE, Key, Pattern, Shape,
-    chains::{Buckets, Chains, NONE},
+    buckets::Buckets,
+    chains::{Chains, NONE},
 };
 
 /// The most indexes that are kept up. Each costs memory for every message that it covers.
@@ -91,7 +92,7 @@ impl<T> Unexpected<T> {
         let at = self.index_for(pattern.shape);
         let index = &mut self.indexes[at];
         let key_of = |id: u32| pattern.shape.of(self.entries[id as usize].0);
-        if let Some(found) = index.buckets.first(pattern.key, key_of) {
+        if let Some(found) = index.buckets.first(&index.chains, pattern.key, key_of) {
             return Some(found);
         }
         while !pattern.accepts(self.entries.get(index.frontier as usize)?.0) {
@@ -123,7 +124,7 @@ impl<T> Unexpected<T> {
             index.buckets.push(&mut index.chains, index.frontier, key_of);
             index.frontier = self.order.after(self.head, index.frontier);
         }
-        let oldest = index.buckets.first(key, key_of)?;
+        let oldest = index.buckets.first(&index.chains, key, key_of)?;
         let mut back = oldest;
         let mut both_ways = index.chains.iter(oldest).flat_map(|front| {
             back = index.chains.before(back);

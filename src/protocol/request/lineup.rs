@@ -1,4 +1,4 @@
-//! The lineup: plain receives that messages fill in the order of posting.
+//! The lineup: plain receives that messages fill in about the order of posting.
 //!
 //! Most receives live like that, and need neither an entry in the table nor a place in the posted
 //! queue. Whatever else happens to one begins by giving them all both, with [`Requests::disband`].
@@ -9,7 +9,7 @@
 use super::{Fate, Request, Requests};
 use crate::{
     Envelope, PeerId, Segment, Tag,
-    matching::{Pattern, Posted},
+    matching::{GLANCE, Key, Pattern, Posted},
     memory::{Scatter, Span, SpanMut},
 };
 
@@ -64,8 +64,8 @@ impl Lineup {
         self.places[self.filled..self.posted].iter().map(|place| place.pattern)
     }
 
-    /// Gives a message to the oldest receive, if that accepts all of it and it can be `paid` for.
-    /// A receive must be [waiting](Self::is_waiting).
+    /// Gives a message to the oldest receive that accepts it, if that is near the front, has room,
+    /// and the message can be `paid` for. A receive must be [waiting](Self::is_waiting).
     #[inline(always)]
     pub fn fill(
         &mut self,
@@ -73,16 +73,39 @@ impl Lineup {
         payload: Span<'_>,
         paid: impl FnOnce() -> bool,
     ) -> bool {
+        let key = envelope.key();
+        let first = &self.places[self.filled];
+        if first.pattern.accepts(key) {
+            if !(payload.len() <= first.buffer.len && paid()) {
+                return false;
+            }
+        } else {
+            match self.glance(key) {
+                Some(at) if payload.len() <= self.places[at].buffer.len && paid() => {
+                    self.bring_forward(at)
+                }
+                _ => return false,
+            }
+        }
         let place = &mut self.places[self.filled];
         let Segment { ptr, len } = place.buffer;
-        let taken = place.pattern.accepts(envelope.key()) && payload.len() <= len && paid();
-        if taken {
-            place.envelope = envelope;
-            self.filled += 1;
-            // SAFETY: the caller of `line_up` vouches for the buffer.
-            unsafe { SpanMut::new(ptr, len) }.copy_from(payload);
-        }
-        taken
+        // Field by field, or the copy would wait for the stores that made `envelope`.
+        let Envelope { peer, tag, data, len: sent } = &mut place.envelope;
+        (*peer, *tag, *data, *sent) = (envelope.peer, envelope.tag, envelope.data, envelope.len);
+        self.filled += 1;
+        // SAFETY: the caller of `line_up` vouches for the buffer.
+        unsafe { SpanMut::new(ptr, len) }.copy_from(payload);
+        true
+    }
+
+    #[cold]
+    fn glance(&self, key: Key) -> Option<usize> {
+        Some(self.filled + self.waiting().take(GLANCE).position(|pattern| pattern.accepts(key))?)
+    }
+
+    #[cold]
+    fn bring_forward(&mut self, at: usize) {
+        (self.filled..at).rev().for_each(|before| self.places.swap(before, before + 1));
     }
 }
 

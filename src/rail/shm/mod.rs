@@ -174,7 +174,11 @@ impl Shm {
         mut read: impl FnMut(Span<'_>) -> Reading,
     ) -> bool {
         let link = self.link(link);
-        let _ = (1..peeks).any(|_| link.has_frame());
+        for _ in 1..peeks {
+            if link.has_frame() {
+                break;
+            }
+        }
         loop {
             let (len, reading) = match link.reader.peek() {
                 Ok(Some(frame)) => (frame.len(), read(frame)),

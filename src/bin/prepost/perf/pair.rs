@@ -168,9 +168,15 @@ impl Pair {
 
     /// Waits for `count` requests.
     #[inline]
-    pub fn complete(&mut self, count: usize) -> Result<()> {
-        for _ in 0..count {
-            self.endpoint.wait_any(None)?.result?;
+    pub fn complete(&mut self, mut count: usize) -> Result<()> {
+        while count > 0 {
+            match self.endpoint.next_completion() {
+                Some(completion) => {
+                    completion.result?;
+                    count -= 1;
+                }
+                None => _ = self.endpoint.park(None),
+            }
         }
         Ok(())
     }
