@@ -23,7 +23,7 @@ mod wire;
 
 pub use address::Address;
 pub use bytes::{Bytes, BytesMut};
-pub use endpoint::{Claim, Completion, Endpoint, Filter, RailStats, Stats, To};
+pub use endpoint::{Claim, Completion, Endpoint, Filter, To};
 pub use error::{Cause, Error, PeerFailure, Refusal, Result};
 pub use handle::{Driver, Handle, Message};
 pub use ids::{PeerId, Tag};
@@ -35,6 +35,7 @@ pub use protocol::{
     outgoing::Level,
     receive::Envelope,
     request::{Buffer, Request},
+    stats::{RailStats, Stats},
 };
 pub use rail::AdapterWork;
 pub use region::{Element, Key, Operation, Place, Region, Regions, Rights, Scalar};

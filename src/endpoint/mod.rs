@@ -15,7 +15,6 @@ mod waiting;
 pub use audit::{Audit, ChannelAudit};
 pub use completion::Completion;
 pub use select::{Claim, Filter, To};
-pub use stats::{RailStats, Stats};
 
 use std::fmt;
 

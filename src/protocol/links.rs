@@ -22,9 +22,6 @@ use crate::{
     wire,
 };
 
-/// The longest message without a rendezvous, where neither the user nor the rail says.
-const EAGER_LIMIT: usize = 16 << 10;
-
 /// A rail has made a link to the peer at `address`.
 pub(super) fn opened<R: RailSet>(
     core: &mut Core<R>,
@@ -74,8 +71,7 @@ fn choose_first<R>(core: &mut Core<R>, connection: &mut Connection) {
 
 fn adopt_first<R>(core: &Core<R>, connection: &mut Connection) {
     let abilities = connection.channels[0].abilities;
-    let suits = if abilities.eager_limit == 0 { EAGER_LIMIT } else { abilities.eager_limit };
-    connection.eager_limit = core.fabric.settings.eager_limit.unwrap_or(suits).min(wire::MAX_EAGER);
+    connection.eager_limit = core.fabric.settings.eager_limit.unwrap_or(wire::MAX_EAGER);
     connection.batches = abilities.batches;
     if let Some(replay) = &mut connection.replay {
         replay.rewind();

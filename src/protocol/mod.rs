@@ -22,6 +22,7 @@ pub mod registers;
 pub mod rendezvous;
 mod report;
 pub mod request;
+pub mod stats;
 
 use std::time::Duration;
 

@@ -5,15 +5,15 @@ use std::os::fd::AsFd;
 #[cfg(feature = "verbs")]
 pub use super::verbs::{open, survey};
 use super::{Abilities, Events, Rail};
-use crate::{Address, error::Fault, ids::LinkId};
 #[cfg(not(feature = "verbs"))]
 use crate::{Error, Result, ids::RailId, settings::Settings};
+use crate::{error::Fault, ids::LinkId};
 
 /// A rail that cannot find its peers by itself, so [`Rail::connect`] is never called on it.
 pub trait Fabric: Rail + Send {
     /// Makes our half of a link, and the card of at most 1024 bytes that describes it to the
     /// other half. A link that never opens is closed like any other.
-    fn prepare(&mut self, peer: &Address) -> Result<(LinkId, Vec<u8>), Fault>;
+    fn prepare(&mut self) -> Result<(LinkId, Vec<u8>), Fault>;
 
     /// Completes the link with the other half's card. The caller reports it as opened.
     fn join(&mut self, link: LinkId, card: &[u8]) -> Result<Abilities, Fault>;

@@ -85,8 +85,6 @@ pub struct Abilities {
     /// The peer may get links on other rails too, so frames are kept until it acknowledges them.
     /// Frames go on the link whose rail has the lowest id.
     pub siblings: bool,
-    /// The longest message that is faster without a rendezvous, or zero for the engine's default.
-    pub eager_limit: usize,
     /// The longest frame that a ring takes, or zero if there are no rings.
     pub ring_frame: usize,
     /// The memory that one ring takes at the receiver.

@@ -5,14 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use prepost::{
-    Address,
-    internals::{
-        Fault, LinkId, RailId, Settings,
-        rail::{
-            AdapterWork, Event, Events,
-            fabric::{self, Fabric},
-        },
+use prepost::internals::{
+    Fault, LinkId, RailId, Settings,
+    rail::{
+        AdapterWork, Event, Events,
+        fabric::{self, Fabric},
     },
 };
 
@@ -26,12 +23,6 @@ pub struct Port {
     pub events: Events,
     open: Vec<LinkId>,
     born: Instant,
-}
-
-fn anyone() -> Address {
-    let mut bytes = [0; Address::LEN];
-    bytes[0] = prepost::internals::wire::VERSION;
-    Address::from_bytes(&bytes).unwrap()
 }
 
 impl Port {
@@ -49,8 +40,8 @@ impl Port {
 
     /// Makes a link that neither end has started.
     pub fn join(&mut self, other: &mut Self) -> (LinkId, LinkId) {
-        let (ours, our_card) = self.rail.prepare(&anyone()).unwrap();
-        let (theirs, their_card) = other.rail.prepare(&anyone()).unwrap();
+        let (ours, our_card) = self.rail.prepare().unwrap();
+        let (theirs, their_card) = other.rail.prepare().unwrap();
         other.rail.join(theirs, &our_card).unwrap();
         self.rail.join(ours, &their_card).unwrap();
         self.open.push(ours);

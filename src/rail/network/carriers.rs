@@ -137,8 +137,7 @@ impl Carriers {
         rail: usize,
         hold: Hold,
     ) -> Result<(Half, Vec<u8>), Fault> {
-        let (link, card) =
-            self.fabric(rail).map(|fabric| fabric.prepare(&peer)).transpose()?.unzip();
+        let (link, card) = self.fabric(rail).map(|fabric| fabric.prepare()).transpose()?.unzip();
         self.holds.insert((peer.identity(), rail), hold);
         Ok((Half { peer, rail, hold, link }, card.unwrap_or_default()))
     }

@@ -171,26 +171,9 @@ impl Shm {
         &mut self,
         link: LinkId,
         peeks: u32,
-        mut read: impl FnMut(Span<'_>) -> Reading,
+        read: impl FnMut(Span<'_>) -> Reading,
     ) -> bool {
-        let link = self.link(link);
-        for _ in 1..peeks {
-            if link.has_frame() {
-                break;
-            }
-        }
-        loop {
-            let (len, reading) = match link.reader.peek() {
-                Ok(Some(frame)) => (frame.len(), read(frame)),
-                other => return other.is_ok(),
-            };
-            if reading != Reading::Declined && link.reader.release(len) {
-                link.wake_if_asleep();
-            }
-            if reading != Reading::Taken {
-                return reading == Reading::Last;
-            }
-        }
+        self.link(link).ring_read(peeks, read)
     }
 
     /// Has every peer unmap the shared buffers that have been freed, whose memory it would keep.
@@ -315,10 +298,7 @@ impl Rail for Shm {
 
     #[inline(always)]
     fn ring_release(&mut self, link: LinkId, len: usize) {
-        let link = self.link(link);
-        if link.reader.release(len) {
-            link.wake_if_asleep();
-        }
+        self.link(link).ring_release(len);
     }
 
     fn ring_attach(&mut self, link: LinkId, ring: Remote) -> bool {

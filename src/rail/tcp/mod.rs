@@ -27,7 +27,7 @@ use crate::{
     ids::{LinkId, RailId},
     memory::{Segment, SpanMut},
     vbuf::Vbuf,
-    wire::{FRAME, MAX_EAGER, Remote},
+    wire::{FRAME, Remote},
 };
 
 /// Beyond this many, asking the poller is cheaper than trying each.
@@ -64,7 +64,6 @@ impl Tcp {
         maps: false,
         batches: true,
         siblings: false,
-        eager_limit: MAX_EAGER,
         ring_frame: 0,
         ring_bytes: 0,
         wide_ring_bytes: 0,

@@ -15,18 +15,17 @@ use super::{
     sends::Hold,
 };
 use crate::{
-    Address,
     error::{Cause, Fault},
     ids::LinkId,
     rail::{Abilities, Events, fabric::Fabric},
-    wire::{MAX_EAGER, Remote},
+    wire::Remote,
 };
 
 /// How long two ports get to show that they are on the same fabric: time for two lost packets.
 const PROBE: Duration = Duration::from_secs(3);
 
 impl Fabric for Adapter {
-    fn prepare(&mut self, _: &Address) -> Result<(LinkId, Vec<u8>), Fault> {
+    fn prepare(&mut self) -> Result<(LinkId, Vec<u8>), Fault> {
         // Old news of the port must not break the new link, and its addresses may have changed.
         self.heed();
         let device = self.commons.device.clone();
@@ -72,7 +71,6 @@ impl Fabric for Adapter {
             write: true,
             batches: true,
             // A rendezvous registers memory at both ends, which costs more than these copies.
-            eager_limit: MAX_EAGER,
             ring_frame: if link.fast_path.is_some() { ring::LONGEST } else { 0 },
             ring_bytes: ring::BYTES,
             ..Abilities::default()

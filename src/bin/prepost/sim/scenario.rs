@@ -169,7 +169,6 @@ fn fabric(rng: &mut Rng) -> Fabric {
         write: rng.bool(),
         cpu_copies: rng.bool(),
         batches: rng.bool(),
-        eager_limit: pick(rng, &[0, 0, 4096, MAX_EAGER]),
         ring_frame,
         ring_bytes: ring_frame * pick(rng, &[2, 4, 16]),
         ..Abilities::default()
@@ -190,7 +189,7 @@ fn settings(rng: &mut Rng) -> Settings {
         pool_limit: pick(rng, &[0, 20_000, 200_000, 16 << 20, 16 << 20]),
         window_limit: pick(rng, &[4, 4, 5, 6, 7, 8, 16, 64, MAX_WINDOW]),
         rings: pick(rng, &[0, 1, 1, 16]),
-        eager_limit: pick(rng, &[None, None, None, Some(0), Some(100), Some(MAX_EAGER)]),
+        eager_limit: pick(rng, &[None, None, Some(0), Some(100), Some(4096), Some(16 << 10)]),
         single_copy: pick(rng, &[Auto, Auto, Auto, Read, Write, Off]),
         headroom: pick(rng, &[0, 0, 24, 4096]),
         overdraft: pick(rng, &[0, 0, 0, 4 << 20]),

@@ -1,6 +1,9 @@
 //! One end of a link: its views of the shared segment, and its hold on the peer's process.
 
-use std::{collections::VecDeque, io};
+mod direct;
+mod rings;
+
+use std::collections::VecDeque;
 
 use rustix::io::Errno;
 
@@ -20,20 +23,15 @@ use crate::{
     Address, Cause,
     error::Fault,
     ids::LinkId,
-    memory::{Block, Segment, SpanMut},
-    rail::{Abilities, Access, Event, Events, Transfer},
+    memory::SpanMut,
+    rail::{Abilities, Event, Events},
     sync::{Ordering, Shared},
     vbuf::Vbuf,
-    wire::{FRAME, MAX_EAGER, MAX_WINDOW, Remote},
+    wire::{FRAME, MAX_WINDOW},
 };
 
 /// How many messages are read from the socket at once, so that no peer can keep us reading.
 const MESSAGES: usize = 256;
-
-/// From this length on, a frame may be faster written past the cache.
-const LONG_FRAME: usize = 512;
-/// Up to this length it is not, if its lines have been prepared.
-const CACHED: usize = 5 << 10;
 
 /// What the engine has been told of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,7 +122,6 @@ impl Link {
             write: self.they_copy.word(0).load(Ordering::Relaxed) != 0,
             cpu_copies: true,
             maps: true,
-            eager_limit: MAX_EAGER,
             ring_frame: Ring::<RING>::FRAME,
             ring_bytes: RING_PAGES,
             wide_ring_bytes: WIDE_RING_PAGES,
@@ -230,48 +227,6 @@ impl Link {
         }
     }
 
-    #[inline(always)]
-    pub fn ring_reserve(&mut self, len: usize, urgent: bool) -> Option<SpanMut<'_>> {
-        let streams = self.streams(len) && !(len <= CACHED && self.writer.is_prepared(len));
-        Some(self.writer.reserve(len, urgent)?.streaming(streams))
-    }
-
-    #[inline(always)]
-    fn streams(&self, len: usize) -> bool {
-        len >= LONG_FRAME && self.distance.is_far()
-    }
-
-    #[inline(always)]
-    pub fn ring_commit(&mut self, len: usize) {
-        self.writer.commit(len);
-        self.wake_if_asleep();
-        if len >= LONG_FRAME {
-            // Prepared lines would only slow a frame that goes past the cache.
-            if len > CACHED && self.streams(len) {
-                self.writer.skip_preparing();
-            }
-            self.distance.wrote(len, || self.writer.consumed());
-        }
-    }
-
-    /// Whether our ring has a frame. If not, the time goes to preparing the peer's.
-    #[inline(always)]
-    pub fn has_frame(&mut self) -> bool {
-        let found = self.reader.has_frame();
-        if !found {
-            self.writer.prepare();
-        }
-        found
-    }
-
-    /// Follows each change to a ring.
-    #[inline(always)]
-    pub fn wake_if_asleep(&mut self) {
-        if self.button.must_wake() {
-            self.wake();
-        }
-    }
-
     /// A full socket wakes the peer as it is, and a closed one is reported to `tick`.
     #[cold]
     #[inline(never)]
@@ -279,91 +234,5 @@ impl Link {
         if let Some(socket) = &self.socket {
             let _ = socket::send(socket, &[0], &[]);
         }
-    }
-
-    /// Makes our ring ready, so that its first lap waits for no page.
-    pub fn open_ring(&mut self, wide: bool) {
-        self.our_ring.populate(if wide { WIDE_RING_PAGES } else { RING_PAGES });
-        self.reader.reset(wide);
-    }
-
-    /// The writer's side of [`open_ring`](Self::open_ring).
-    pub fn attach_ring(&mut self, wide: bool, populate: bool) {
-        if populate {
-            self.their_ring.populate(if wide { WIDE_RING_PAGES } else { RING_PAGES });
-        }
-        self.writer.reset(wide);
-    }
-
-    /// Gives our ring's pages back to the system.
-    pub fn discard_ring(&self) {
-        self.our_ring.discard(0, WIDE_RING_PAGES);
-    }
-
-    /// A peer that has gone is in no system call, whatever it left in the gate.
-    pub fn revoke(&self) -> bool {
-        self.our_gate.shut() || self.socket.is_none()
-    }
-
-    /// The key under which the peer can map `memory`, if that lies in a shared buffer.
-    pub fn show(&mut self, memory: Segment) -> Option<u32> {
-        self.blocks.show(self.socket.as_ref()?, &Block::around(memory)?)
-    }
-
-    /// See [`Blocks::withdraw_freed`].
-    pub fn withdraw_freed(&mut self) -> bool {
-        self.socket.as_ref().is_none_or(|socket| self.blocks.withdraw_freed(socket))
-    }
-
-    /// Fills `local` from a shared buffer of the peer's, and says whether that worked.
-    ///
-    /// # Safety
-    /// The memory of `local` must be writable.
-    unsafe fn read_block(&mut self, local: &[Segment], remote: Remote) -> bool {
-        if self.blocks.find(remote).is_none() {
-            self.read_socket();
-        }
-        let Some(mut from) = self.blocks.find(remote) else { return false };
-        let fill = |piece: &Segment| {
-            // SAFETY: the caller's promise.
-            let copied = unsafe { SpanMut::new(piece.ptr, piece.len) }.copy_from(from);
-            from = from.skip(copied);
-            copied == piece.len
-        };
-        self.their_gate.read(|| local.iter().all(fill)) == Some(true)
-    }
-
-    /// # Safety
-    /// The memory of `local` must allow the copy.
-    pub unsafe fn transfer(
-        &mut self,
-        access: Access,
-        local: &[Segment],
-        remote: Remote,
-    ) -> Transfer {
-        // SAFETY: the caller vouches for `local`.
-        if access == Access::Read && remote.key != 0 && unsafe { self.read_block(local, remote) } {
-            return Transfer::Done;
-        }
-        // SAFETY: the caller vouches for `local`.
-        let copy = |process: &mut Process| unsafe { process.copy(access, local, remote.address) };
-        if self.through_gate(access, copy) { Transfer::Done } else { Transfer::Refused }
-    }
-
-    /// Runs `copy` if the peer's memory is open to us, and says whether the bytes moved.
-    pub fn through_gate(
-        &mut self,
-        access: Access,
-        copy: impl FnOnce(&mut Process) -> io::Result<()>,
-    ) -> bool {
-        let Some(process) = &mut self.process else { return false };
-        let copied = match access {
-            Access::Read => self.their_gate.read(|| copy(process)),
-            Access::Write => self.their_gate.write(|| copy(process)),
-        };
-        if let Some(Err(error)) = &copied {
-            tracing::debug!(peer = %self.peer.identity(), %error, "a single copy failed");
-        }
-        matches!(copied, Some(Ok(())))
     }
 }

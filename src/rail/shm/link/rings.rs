@@ -1,0 +1,107 @@
+//! A link's two rings: ours, which we read, and the peer's, which we write.
+
+use super::Link;
+use crate::{
+    memory::{Span, SpanMut},
+    rail::{
+        Reading,
+        shm::layout::{RING_PAGES, WIDE_RING_PAGES},
+    },
+};
+
+/// From this length on, a frame may be faster written past the cache.
+const LONG_FRAME: usize = 512;
+/// Up to this length it is not, if its lines have been prepared.
+const CACHED: usize = 5 << 10;
+
+impl Link {
+    /// Makes our ring ready, so that its first lap waits for no page.
+    pub fn open_ring(&mut self, wide: bool) {
+        self.our_ring.populate(if wide { WIDE_RING_PAGES } else { RING_PAGES });
+        self.reader.reset(wide);
+    }
+
+    /// The writer's side of [`open_ring`](Self::open_ring).
+    pub fn attach_ring(&mut self, wide: bool, populate: bool) {
+        if populate {
+            self.their_ring.populate(if wide { WIDE_RING_PAGES } else { RING_PAGES });
+        }
+        self.writer.reset(wide);
+    }
+
+    /// Gives our ring's pages back to the system.
+    pub fn discard_ring(&self) {
+        self.our_ring.discard(0, WIDE_RING_PAGES);
+    }
+
+    #[inline(always)]
+    pub fn ring_reserve(&mut self, len: usize, urgent: bool) -> Option<SpanMut<'_>> {
+        let streams = self.streams(len) && !(len <= CACHED && self.writer.is_prepared(len));
+        Some(self.writer.reserve(len, urgent)?.streaming(streams))
+    }
+
+    #[inline(always)]
+    fn streams(&self, len: usize) -> bool {
+        len >= LONG_FRAME && self.distance.is_far()
+    }
+
+    #[inline(always)]
+    pub fn ring_commit(&mut self, len: usize) {
+        self.writer.commit(len);
+        self.wake_if_asleep();
+        if len >= LONG_FRAME {
+            // Prepared lines would only slow a frame that goes past the cache.
+            if len > CACHED && self.streams(len) {
+                self.writer.skip_preparing();
+            }
+            self.distance.wrote(len, || self.writer.consumed());
+        }
+    }
+
+    /// Whether our ring has a frame. If not, the time goes to preparing the peer's.
+    #[inline(always)]
+    pub fn has_frame(&mut self) -> bool {
+        let found = self.reader.has_frame();
+        if !found {
+            self.writer.prepare();
+        }
+        found
+    }
+
+    /// Follows each change to a ring.
+    #[inline(always)]
+    fn wake_if_asleep(&mut self) {
+        if self.button.must_wake() {
+            self.wake();
+        }
+    }
+
+    /// See [`RailSet::ring_read`](crate::rail::RailSet::ring_read).
+    #[inline(always)]
+    pub fn ring_read(&mut self, peeks: u32, mut read: impl FnMut(Span<'_>) -> Reading) -> bool {
+        for _ in 1..peeks {
+            if self.has_frame() {
+                break;
+            }
+        }
+        loop {
+            let (len, reading) = match self.reader.peek() {
+                Ok(Some(frame)) => (frame.len(), read(frame)),
+                other => return other.is_ok(),
+            };
+            if reading != Reading::Declined {
+                self.ring_release(len);
+            }
+            if reading != Reading::Taken {
+                return reading == Reading::Last;
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn ring_release(&mut self, len: usize) {
+        if self.reader.release(len) {
+            self.wake_if_asleep();
+        }
+    }
+}
