@@ -18,7 +18,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from stacks import OURS, RELEASE, SHM_PEERS, STACKS, TCP_PEERS, build, mpiexec
+from stacks import FLOORS, OURS, RELEASE, SHM_PEERS, STACKS, TCP_PEERS, build, mpiexec
 
 HERE = Path(__file__).resolve().parent
 PROBE_TOLERANCE = 1.3
@@ -104,7 +104,7 @@ def same_distance(one_ns: float, other_ns: float) -> bool:
 
 
 def is_ours(stack: str) -> bool:
-    return stack == "native" or stack in OURS
+    return stack not in SHM_PEERS | TCP_PEERS
 
 
 def output(command: list[str]) -> str:
@@ -185,7 +185,7 @@ def parse_options(
     parser: argparse.ArgumentParser, batch: int, round_ms: float
 ) -> argparse.Namespace:
     """Adds the options that `measure` reads, and confines all that follows to the rail and CPUs."""
-    ours = ["native", *OURS]
+    ours = ["native", *OURS, *FLOORS]
     parser.add_argument("--rail", choices=["shm", "tcp"], default="shm")
     parser.add_argument("--ours", nargs="*", choices=ours, default=["native", "ompi+prepost"])
     parser.add_argument("--peers", nargs="+", choices=[*SHM_PEERS, *TCP_PEERS], help="default: all")

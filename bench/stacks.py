@@ -23,6 +23,7 @@ PACKAGES = {
 class Stack:
     mpi: str
     env: dict[str, str] = field(default_factory=dict)
+    preload: Path | None = None
 
 
 def mca(**settings: str) -> dict[str, str]:
@@ -65,7 +66,12 @@ OURS = {
     "ompi+prepost": Stack("ompi", OMPI_OFI | PREPOST),
 }
 TESTED = OURS | {"ompi4+prepost": Stack(DEBIAN, OMPI4_OFI | PREPOST)}
-STACKS = SHM_PEERS | TCP_PEERS | TESTED
+FLOORS = {
+    "ompi+bare": Stack(
+        "ompi", OMPI_OFI | PREPOST | mca(btl="self"), Path(__file__).parent / "bare.c"
+    )
+}
+STACKS = SHM_PEERS | TCP_PEERS | TESTED | FLOORS
 
 
 def prefix(mpi: str) -> Path:
@@ -77,7 +83,7 @@ def prefix(mpi: str) -> Path:
     return path
 
 
-def build(source: Path, mpi: str | None = None, libraries: Sequence[str] = ()) -> Path:
+def build(source: Path, mpi: str | None = None, options: Sequence[str] = ()) -> Path:
     """Compiles a C program, once for each content and MPI."""
     parts = [source, *sorted(source.parent.glob("*.h"))]
     digest = hashlib.sha256(b"".join(part.read_bytes() for part in parts)).hexdigest()[:12]
@@ -85,7 +91,7 @@ def build(source: Path, mpi: str | None = None, libraries: Sequence[str] = ()) -
     if not program.exists():
         program.parent.mkdir(parents=True, exist_ok=True)
         command = ["cc", "-O2", "-pthread", "-Wno-stringop-overflow", str(source)]
-        command += ["-o", str(program), *(f"-l{library}" for library in libraries)]
+        command += ["-o", str(program), *options]
         if mpi == DEBIAN:
             command[0] = "mpicc.openmpi"
         elif mpi:
@@ -112,4 +118,6 @@ def mpiexec(
             # With any -bind-to, Hydra cannot spawn.
             flags = ["-iface", "lo", *(["-bind-to", "core"] if binding == "core" else [])]
     settings = [f"{name}={value}" for name, value in stack.env.items()]
+    if stack.preload:
+        settings.append(f"LD_PRELOAD={build(stack.preload, options=['-shared', '-fPIC'])}")
     return ["env", *settings, launcher, *flags, "-n", str(ranks), program, *args]

@@ -14,7 +14,7 @@ PROGRAMS = sorted(source.stem for source in (HERE / "fabric").glob("*.c"))
 
 
 def program(name):
-    return build(HERE / "fabric" / f"{name}.c", libraries=["fabric"])
+    return build(HERE / "fabric" / f"{name}.c", options=["-lfabric"])
 
 
 @pytest.fixture(autouse=True)
