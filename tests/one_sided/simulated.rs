@@ -17,7 +17,8 @@ use prepost::{
 
 use crate::common::{builder, lost, pattern};
 
-const LONG: usize = 40_000;
+/// Over the eager limit, so that it may be copied directly.
+const LONG: usize = 70_000;
 const INITIATOR: Host = Host(0);
 const TARGET: Host = Host(1);
 
