@@ -43,10 +43,21 @@ impl Channel {
         matches!(self.ring, Ring::Open | Ring::Recalled)
     }
 
+    /// Whether the rail has rings, and the peer has given us none.
+    pub fn goes_without_ring(&self) -> bool {
+        self.abilities.ring_frame > 0 && !self.writes_ring()
+    }
+
     /// Notes that a frame has been taken from our ring.
     #[inline(always)]
     pub fn heard_in_ring(&mut self) {
         self.heard = 1;
+    }
+
+    /// Notes a control frame from the queue. These earn no ring, or a flooded receiver would have
+    /// one mapped for each sender just to grant allowances.
+    pub fn heard_control(&mut self) {
+        self.heard = self.heard.max(1);
     }
 
     /// Counts a frame from the queue, and offers a ring once enough have come.

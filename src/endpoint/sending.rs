@@ -108,6 +108,9 @@ impl<R: RailSet> Endpoint<R> {
         // SAFETY: this call does not return until the send has finished or let go of the memory.
         let memory = unsafe { Scatter::new(&[payload.into()]) };
         let request = self.open_send(to, memory, Buffer::None, Fate::Await, timeout.is_some())?;
+        if timeout != Some(Duration::ZERO) {
+            self.take_turns(to.peer);
+        }
         if self.wait_until_finished(request, timeout) {
             return self.collect_any(request).result;
         }

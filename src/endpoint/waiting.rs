@@ -5,6 +5,7 @@ use std::{os::fd::BorrowedFd, time::Duration};
 use super::Endpoint;
 use crate::{
     PeerId,
+    channel::Channel,
     protocol::{Engine, express},
     rail::RailSet,
 };
@@ -177,6 +178,18 @@ impl<R: RailSet> Endpoint<R> {
         self.rails_mut().set_sleeping(false);
         let now = self.rails_mut().now();
         self.engine.tick(now);
+    }
+
+    /// Offers the core to others if a send waits for credit from a peer that has no ring for us,
+    /// and so has a crowd of senders. Whichever ran beside that peer would otherwise get credit
+    /// after credit for a whole time slice.
+    pub(super) fn take_turns(&mut self, peer: PeerId) {
+        if let Some(connection) = self.engine.peers.connection(peer)
+            && !connection.backlog.is_empty()
+            && connection.channels.first().is_some_and(Channel::goes_without_ring)
+        {
+            self.yield_core();
+        }
     }
 
     #[cold]

@@ -142,6 +142,7 @@ fn read_frame<R: RailSet>(
     match packet {
         Packet::Notice(_) => {}
         _ if in_ring => channel.heard_in_ring(),
+        Packet::Control(_) => channel.heard_control(),
         _ => channel.heard_on_queue(&mut core.fabric),
     }
     match packet {

@@ -19,6 +19,21 @@ const LIMITS: &str = "budget=1M pool_limit=512K";
 /// What [`LIMITS`] allow on the heap, with room for the floors and the pool's spare vbufs.
 const BOUND: usize = 2 * MIB + 512 * KIB;
 
+#[test]
+fn granting_allowances_maps_no_ring_into_the_receiver() {
+    let (mut sender, mut receiver) = (open("rails=shm"), open("rails=shm budget=64K"));
+    let to = sender.insert(&receiver.address()).unwrap();
+    for _ in 0..5000 {
+        while sender.try_send((to, 0), &[7; 8]).is_err() {
+            sender.progress();
+            receiver.progress();
+        }
+        sender.progress();
+        receiver.recv(Filter::any(), &mut [0; 8], PATIENCE).unwrap();
+    }
+    assert_eq!((receiver.stats().rings, sender.stats().rings), (1, 0));
+}
+
 /// Polls without receiving until nothing has arrived for a while.
 fn stay_busy(endpoint: &mut Endpoint) {
     poll_until(endpoint, |endpoint| endpoint.probe(Filter::any()).unwrap().is_some());
