@@ -12,6 +12,8 @@ use super::{
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 /// The fractional part of the square root of two, made odd.
 const ROOT_TWO: u64 = 0x6a09_e667_f3bc_c909;
+/// So many tags in a row have neighbouring slots, which saves a cache miss for each.
+const RUN: usize = 16;
 
 /// It stores only the heads of the lists, and asks `key_of` for their keys.
 #[derive(Debug, Default)]
@@ -29,9 +31,10 @@ impl Buckets {
 
     #[inline(always)]
     fn slot(&self, key: Key) -> usize {
-        let tag = (key.tag ^ key.tag >> 32).wrapping_mul(GOLDEN);
-        let hash = tag.wrapping_add(u64::from(key.source).wrapping_mul(ROOT_TWO));
-        ((u128::from(hash) * self.slots.len() as u128) >> 64) as usize
+        let (run, within) = (key.tag / RUN as u64, key.tag as usize % RUN);
+        let hash = (run ^ run >> 32).wrapping_mul(GOLDEN);
+        let hash = hash.wrapping_add(u64::from(key.source).wrapping_mul(ROOT_TWO));
+        ((u128::from(hash) * self.slots.len() as u128) >> 64) as usize ^ within
     }
 
     /// The head for `key`, and the head before it in `slot`. Either may be `NONE`.
@@ -85,7 +88,7 @@ impl Buckets {
 
     #[cold]
     fn grow(&mut self, chains: &mut Chains, key_of: impl Fn(u32) -> Key) {
-        let slots = vec![NONE; (2 * self.slots.len()).max(16)];
+        let slots = vec![NONE; (2 * self.slots.len()).max(RUN)];
         for mut head in std::mem::replace(&mut self.slots, slots) {
             while head != NONE {
                 let (slot, next) = (self.slot(key_of(head)), chains.neighbour(head));
