@@ -92,23 +92,32 @@ impl Posted {
             id = self.chains.after(self.fresh, id);
         }
         while !self.waiters.get(self.fresh as usize)?.pattern.accepts(key) {
-            self.index_oldest();
+            self.index_run(key);
         }
         Some(self.fresh)
     }
 
-    fn index_oldest(&mut self) {
-        let id = self.fresh;
-        self.chains.remove(&mut self.fresh, id);
-        self.waiters[id as usize].order = self.next_order;
-        self.next_order += 1;
-        self.indexed += 1;
-        let shape = self.waiters[id as usize].pattern.shape;
+    /// Indexes the oldest fresh receives, while they have one shape and do not accept `key`.
+    #[inline(never)]
+    fn index_run(&mut self, key: Key) {
+        let shape = self.waiters[self.fresh as usize].pattern.shape;
         let at = self.indexes.iter().position(|index| index.0 == shape).unwrap_or_else(|| {
             self.indexes.push((shape, Buckets::default()));
             self.indexes.len() - 1
         });
-        self.indexes[at].1.push(&mut self.chains, id, |id| self.waiters[id as usize].pattern.key);
+        let (buckets, waiters) = (&mut self.indexes[at].1, &mut self.waiters[..]);
+        let (mut fresh, mut order) = (self.fresh, self.next_order);
+        while let Some(waiter) = waiters.get_mut(fresh as usize)
+            && waiter.pattern.shape == shape
+            && !waiter.pattern.accepts(key)
+        {
+            let id = fresh;
+            (waiter.order, order) = (order, order + 1);
+            self.chains.remove(&mut fresh, id);
+            buckets.push(&mut self.chains, id, |id| waiters[id as usize].pattern.key);
+        }
+        self.indexed += (order - self.next_order) as usize;
+        (self.fresh, self.next_order) = (fresh, order);
     }
 
     /// Takes out a receive that waits.
