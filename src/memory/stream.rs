@@ -1,7 +1,9 @@
 //! Copying past the cache.
 //!
 //! Between cores that share no cache, moving a line from one's cache to the other's costs several
-//! times what it costs to write it to memory and read it from there.
+//! times what it costs to write it to memory and read it from there. That is so between AMD's core
+//! complexes. On an Intel mesh a load from another core takes as long as one from memory too, but a
+//! streamed frame takes twice as long as an ordinary one.
 #![allow(unsafe_code)]
 
 use std::{sync::LazyLock, time::Duration};
@@ -9,18 +11,29 @@ use std::{sync::LazyLock, time::Duration};
 /// Whether this processor can.
 const CAN_STREAM: bool = cfg!(target_arch = "x86_64");
 
-/// How long a load from memory takes between two looks at the clock, if this processor can stream.
+/// How long a load from memory takes between two looks at the clock, if this processor can gain by
+/// streaming.
 pub fn memory_latency() -> Option<Duration> {
-    static LATENCY: LazyLock<Option<Duration>> = LazyLock::new(|| {
-        let mut times = [(); 15].map(|()| time_miss());
-        times.sort();
-        times[times.len() / 4]
-    });
+    static LATENCY: LazyLock<Option<Duration>> = LazyLock::new(measure_latency);
     *LATENCY
 }
 
+#[cfg(not(target_arch = "x86_64"))]
+fn measure_latency() -> Option<Duration> {
+    None
+}
+
 #[cfg(target_arch = "x86_64")]
-fn time_miss() -> Option<Duration> {
+fn measure_latency() -> Option<Duration> {
+    (raw_cpuid::CpuId::new().get_vendor_info()?.as_str() == "AuthenticAMD").then(|| {
+        let mut times = [(); 15].map(|()| time_miss());
+        times.sort();
+        times[times.len() / 4]
+    })
+}
+
+#[cfg(target_arch = "x86_64")]
+fn time_miss() -> Duration {
     use std::arch::x86_64::{_mm_clflush, _mm_mfence};
     // In the middle, so that nothing else on the stack brings its line back.
     let lines = std::hint::black_box([0_u8; 4096]);
@@ -31,13 +44,8 @@ fn time_miss() -> Option<Duration> {
         _mm_mfence();
         let started = std::time::Instant::now();
         byte.read_volatile();
-        Some(started.elapsed())
+        started.elapsed()
     }
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn time_miss() -> Option<Duration> {
-    None
 }
 
 /// Copies with non-temporal stores, and waits for them, so that they are ordered like any others.
@@ -70,6 +78,12 @@ pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 #[cfg(test)]
 mod tests {
     use crate::memory::SpanMut;
+
+    #[test]
+    fn only_the_vendor_that_gains_by_streaming_measures_for_it() {
+        let is_amd = std::fs::read_to_string("/proc/cpuinfo").unwrap().contains("AuthenticAMD");
+        assert_eq!(super::memory_latency().is_some(), is_amd);
+    }
 
     #[test]
     fn a_streamed_copy_fills_exactly_its_range_at_every_alignment() {
