@@ -21,7 +21,8 @@ const SPIN: Duration = Duration::from_micros(20);
 /// How long nothing must happen before we sleep, on a core of our own and on a shared one.
 const DOZE: Duration = Duration::from_millis(2);
 const CROWDED_DOZE: Duration = Duration::from_micros(300);
-/// A yield that takes this long has let another process run.
+/// A yield that takes this long may have let another process run. The kernel must confirm it: with
+/// some mitigations on, a yield to nobody takes as long.
 const SWITCHED: Duration = Duration::from_micros(2);
 /// After so many yields that found nobody waiting, the core counts as our own again.
 const CROWD_MEMORY: u8 = 4;
@@ -57,6 +58,14 @@ impl Waiter {
 
     pub(super) fn polls_now(&mut self) {
         self.unpolled = 0;
+    }
+
+    fn yielded(&mut self, took: Duration, was_preempted: impl FnOnce() -> bool) {
+        self.crowded = match took {
+            _ if took >= HOGGED => 0,
+            _ if took >= SWITCHED && was_preempted() => CROWD_MEMORY,
+            _ => self.crowded.saturating_sub(1),
+        };
     }
 }
 
@@ -198,12 +207,7 @@ impl<R: RailSet> Endpoint<R> {
         let before = rails.precise_now();
         rails.yield_now();
         let took = rails.precise_now().saturating_sub(before);
-        let crowded = &mut self.waiter.crowded;
-        *crowded = match took {
-            _ if took >= HOGGED => 0,
-            _ if took >= SWITCHED => CROWD_MEMORY,
-            _ => crowded.saturating_sub(1),
-        };
+        self.waiter.yielded(took, || self.engine.core.fabric.rails.was_preempted());
     }
 
     /// Polls until `done`, which is asked first and then whenever something has happened. Returns
@@ -282,5 +286,22 @@ impl<R: RailSet> Endpoint<R> {
             self.yield_core();
         }
         (true, false)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slow_yields_show_a_shared_core_only_while_they_go_to_another_process() {
+        let mut waiter = Waiter::default();
+        let mut is_crowded_after = |preempted: &[bool]| {
+            preempted.iter().for_each(|&preempted| waiter.yielded(2 * SWITCHED, || preempted));
+            waiter.crowded > 0
+        };
+        assert!(!is_crowded_after(&[false]));
+        assert!(is_crowded_after(&[true, false]));
+        assert!(!is_crowded_after(&[false; CROWD_MEMORY as usize]));
     }
 }

@@ -10,6 +10,7 @@ pub mod fabric;
 mod loopback;
 pub mod network;
 pub(crate) mod poller;
+mod preemption;
 mod shm;
 pub mod sim;
 mod socket;
@@ -345,6 +346,11 @@ pub trait RailSet: Rail {
     /// Lets another process have the core, if one is waiting for it.
     fn yield_now(&mut self) {
         std::thread::yield_now();
+    }
+
+    /// Whether another process has had the core since this was last asked.
+    fn was_preempted(&mut self) -> bool {
+        preemption::happened()
     }
 
     /// Waits until the descriptor is readable, or for at most `limit`.

@@ -341,6 +341,10 @@ impl RailSet for SimRails {
         self.network.sleep(self.host, SLICE);
     }
 
+    fn was_preempted(&mut self) -> bool {
+        true
+    }
+
     fn sleep(&mut self, limit: Duration) {
         self.network.sleep(self.host, limit);
     }
