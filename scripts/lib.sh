@@ -40,7 +40,22 @@ need_pip() {
     PATH=$TOOLS/python/bin:$PATH
 }
 
-# Installs what the provider and the `verbs` feature are built against.
+# Installs what the provider and the verbs rail are built against.
 need_headers() {
     need_apt cmake libclang-dev libfabric-dev libibverbs-dev pkg-config
+}
+
+# test_ports ARG...: builds the command and the ports as a user does, and runs pytest.
+test_ports() {
+    local selection=()
+    need_headers
+    need_pip pytest==9.2.0
+    cargo build --release --workspace
+    if ! command -v micromamba >/dev/null; then
+        [[ -z ${CI:-} ]] || fail "CI needs micromamba, to install the MPIs from conda-forge."
+        echo "Left out, for want of micromamba: all but Debian's Open MPI and libfabric."
+        selection=(-m "not conda")
+    fi
+    # Where a test names no rail, nothing listens on a real interface.
+    PREPOST_RAILS=shm pytest "${selection[@]}" "$@"
 }

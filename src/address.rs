@@ -12,9 +12,17 @@ const PORT: usize = KEY + 12;
 const HOST_COUNTS: usize = PORT + 2;
 const HOSTS: usize = HOST_COUNTS + 1;
 
-/// What tells one endpoint from every other, a restarted one included.
+/// What tells one endpoint from every other, a restarted one included. It is a hash of the
+/// endpoint's key, so it is no secret, and nobody can claim it without the key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Identity(pub u64);
+
+impl Identity {
+    fn of(key: &[u8]) -> Self {
+        let hash = blake2b_simd::Params::new().key(key).personal(b"identity").hash(&[]);
+        Self(u64::from_le_bytes(std::array::from_fn(|at| hash.as_bytes()[at])))
+    }
+}
 
 impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -24,8 +32,8 @@ impl fmt::Display for Identity {
 
 /// All that a peer needs to reach an endpoint.
 ///
-/// It holds a secret key: whoever has the address can send to the endpoint. Pass it on as
-/// [bytes](Self::as_bytes) or as text (`to_string` and `parse`).
+/// It holds a secret key: whoever has the address can send to the endpoint, and call others in its
+/// name. Pass it on as [bytes](Self::as_bytes) or as text (`to_string` and `parse`).
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Address([u8; Address::LEN]);
 
@@ -43,30 +51,37 @@ impl Address {
         let bytes = bytes.try_into();
         let address = Self(bytes.map_err(|_| Error::Invalid("an address is 64 bytes long"))?);
         if address.0[0] != wire::VERSION {
-            return Err(Error::Invalid(
-                "the address is damaged, or comes from an incompatible version of prepost",
-            ));
+            return Err(Error::Version(address.0[0]));
         }
         let unused = address.0.get(address.used()..);
-        if unused.is_none_or(|rest| rest.iter().any(|&byte| byte != 0)) {
+        if unused.is_none_or(|rest| rest.iter().any(|&byte| byte != 0))
+            || address.identity() != Identity::of(address.key())
+        {
             return Err(Error::Invalid("the address is damaged"));
         }
         Ok(address)
     }
 
-    pub(crate) fn new(identity: Identity, key: [u8; PORT - KEY]) -> Self {
+    fn new(key: [u8; PORT - KEY]) -> Self {
         let mut bytes = [0; Self::LEN];
         bytes[0] = wire::VERSION;
-        bytes[IDENTITY..KEY].copy_from_slice(&identity.0.to_le_bytes());
+        bytes[IDENTITY..KEY].copy_from_slice(&Identity::of(&key).0.to_le_bytes());
         bytes[KEY..PORT].copy_from_slice(&key);
         Self(bytes)
     }
 
     pub(crate) fn random() -> Result<Self> {
-        let mut address = Self::new(Identity(0), Default::default());
-        getrandom::fill(&mut address.0[IDENTITY..PORT])
+        let mut key = [0; PORT - KEY];
+        getrandom::fill(&mut key)
             .map_err(|error| Error::System(format!("cannot draw a random key: {error}").into()))?;
-        Ok(address)
+        Ok(Self::new(key))
+    }
+
+    /// The same identity with another key, which takes a search of 2⁶⁴ hashes to come by.
+    #[cfg(test)]
+    pub(crate) fn forged(mut self) -> Self {
+        self.0[KEY] ^= 1;
+        self
     }
 
     /// Adds the TCP port of first contact, and as many of `hosts` as fit, earlier ones first.
@@ -91,6 +106,10 @@ impl Address {
 
     pub(crate) fn identity(&self) -> Identity {
         Identity(u64::from_le_bytes(std::array::from_fn(|i| self.0[IDENTITY + i])))
+    }
+
+    pub(crate) fn key(&self) -> &[u8] {
+        &self.0[KEY..PORT]
     }
 
     /// Whether `claimed` has our identity and key. Takes the same time wherever they differ.
@@ -120,6 +139,23 @@ impl Address {
     }
 }
 
+/// What names the endpoint at `address`, and admits nobody.
+pub fn identity_of(address: &Address) -> Identity {
+    address.identity()
+}
+
+/// Where the endpoint at `address` listens.
+pub fn hosts_of(address: &Address) -> impl Iterator<Item = IpAddr> {
+    address.hosts()
+}
+
+/// An address whose key is `number`, and so no secret: for endpoints that are only simulated.
+pub fn numbered_address(number: u64) -> Address {
+    let mut key = [0; PORT - KEY];
+    key[..8].copy_from_slice(&number.to_le_bytes());
+    Address::new(key)
+}
+
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{PREFIX}{}", hex::encode(&self.0[..self.used()]))
@@ -142,7 +178,8 @@ impl FromStr for Address {
         let digits = digits.ok_or(Error::Invalid("an address begins with \"prepost:\""))?;
         let damaged = Error::Invalid("the address is damaged or was not copied whole");
         let mut bytes = [0; Self::LEN];
-        let given = bytes.get_mut(..digits.len() / 2).ok_or(damaged.clone())?;
+        let given = bytes.get_mut(..digits.len() / 2).filter(|given| !given.is_empty());
+        let given = given.ok_or(damaged.clone())?;
         hex::decode_to_slice(digits, given).map_err(|_| damaged.clone())?;
         let address = Self::from_bytes(&bytes)?;
         if digits.len() != 2 * address.used() {
@@ -158,7 +195,7 @@ mod tests {
 
     fn sample() -> Address {
         let hosts = ["10.1.2.3", "fd00::1", "fd00::2", "fd00::3", "10.0.0.9"];
-        Address::new(Identity(7), [9; 12]).with_contact(4242, &hosts.map(|h| h.parse().unwrap()))
+        Address::new([9; 12]).with_contact(4242, &hosts.map(|h| h.parse().unwrap()))
     }
 
     #[test]
@@ -183,9 +220,26 @@ mod tests {
     }
 
     #[test]
-    fn only_the_same_identity_and_key_are_admitted() {
-        assert!(sample().admits(&Address::new(Identity(7), [9; 12])));
-        assert!(!sample().admits(&Address::new(Identity(7), [8; 12])));
-        assert!(!sample().admits(&Address::new(Identity(8), [9; 12])));
+    fn an_identity_goes_only_with_its_own_key() {
+        for at in IDENTITY..PORT {
+            let mut bytes = *sample().as_bytes();
+            bytes[at] ^= 1;
+            assert!(Address::from_bytes(&bytes).is_err(), "{at}");
+        }
+    }
+
+    #[test]
+    fn a_known_peer_is_not_taken_for_one_with_its_identity_and_another_key() {
+        let mut endpoint = crate::Endpoint::builder().rails("shm").open().unwrap();
+        let peer = endpoint.insert(&sample()).unwrap();
+        assert!(endpoint.insert(&sample().forged()).is_err());
+        assert_eq!(endpoint.insert(&Address::new([9; 12])).unwrap(), peer);
+    }
+
+    #[test]
+    fn an_address_of_another_version_is_refused_and_both_are_named() {
+        let error = format!("prepost:01{}", "00".repeat(23)).parse::<Address>().unwrap_err();
+        let expected = "it has version 1 of prepost's wire format, and we have version 2";
+        assert_eq!(error.to_string(), expected);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, io, sync::Arc};
 
-use crate::{Key, PeerId};
+use crate::{Key, PeerId, Refusal, wire};
 
 /// The result of a call to this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -10,6 +10,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a call or a request failed.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
+// With a tag of one byte, each move of a result would copy odd pieces.
+#[repr(usize)]
 pub enum Error {
     /// The peer has no room for the message now. Nothing was sent.
     #[error("the peer has no room for the message now; make progress and try again")]
@@ -28,9 +30,6 @@ pub enum Error {
         /// The length of the buffer.
         capacity: u64,
     },
-    /// A message had matched, but a deadline at one end passed before all of it had moved.
-    #[error("a deadline passed in the middle of a message from {0}, and the message is lost")]
-    CutOff(PeerId),
     /// The peer is gone or cannot be reached.
     #[error(transparent)]
     Peer(Arc<PeerFailure>),
@@ -62,6 +61,9 @@ pub enum Error {
     /// An argument makes no sense, such as a damaged address or another endpoint's request.
     #[error("{0}")]
     Invalid(&'static str),
+    /// An address is from a build with this other version of the wire format, or is damaged.
+    #[error("it has version {0} of prepost's wire format, and we have version {ours}", ours = wire::VERSION)]
+    Version(u8),
     /// The operating system refused something that the endpoint needs.
     #[error("{0}")]
     System(Arc<str>),
@@ -71,30 +73,6 @@ impl Error {
     pub(crate) fn system(action: &str, error: impl Into<io::Error>) -> Self {
         Self::System(Fault::system(action, error).to_string().into())
     }
-}
-
-/// Why a target refused a one-sided operation, or a query of a register.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Refusal {
-    /// No region is registered under the key.
-    #[error("no region has that key")]
-    UnknownKey,
-    /// The range does not lie within the region.
-    #[error("the range lies outside the region")]
-    OutOfRange,
-    /// The region's access rights do not allow the operation.
-    #[error("the region's access rights do not allow it")]
-    Forbidden,
-    /// The target has no such register.
-    #[error("there is no such register")]
-    UnknownRegister,
-    /// The register cannot be written.
-    #[error("the register is read-only")]
-    ReadOnly,
-    /// The register does not accept the value.
-    #[error("the value is out of the register's range")]
-    BadValue,
 }
 
 /// Which peer was lost, on which rail, and why.
@@ -108,6 +86,18 @@ pub struct PeerFailure {
     /// The kind of failure.
     pub cause: Cause,
     pub(crate) detail: String,
+}
+
+impl Error {
+    /// For a peer that has closed, or is closing, on no rail in particular.
+    pub(crate) fn closed(peer: PeerId, detail: &str) -> Self {
+        let (rail, cause, detail) = (None, Cause::Closed, detail.into());
+        Self::Peer(Arc::new(PeerFailure { peer, rail, cause, detail }))
+    }
+
+    pub(crate) fn no_memory(len: usize) -> Self {
+        Self::System(format!("there is no memory for {len} bytes").into())
+    }
 }
 
 impl fmt::Display for PeerFailure {

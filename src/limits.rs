@@ -8,9 +8,6 @@ pub const PEERS: usize = 1 << 20;
 pub const OPEN_SENDS: usize = 1 << 22;
 /// The most receives whose completions have not been taken.
 pub const POSTED_RECEIVES: usize = 1 << 22;
-/// The most envelopes held for one peer. A peer that keeps to [`OPEN_SENDS`] cannot pass it, and
-/// one that does loses its connection.
-pub const ENVELOPES_PER_PEER: usize = OPEN_SENDS;
 /// The most pieces in a scattered buffer.
 pub const SEGMENTS: usize = 1024;
 /// The longest message, in bytes.

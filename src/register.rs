@@ -9,8 +9,8 @@ const CHANNEL_BASE: u32 = 256;
 /// The numbers set aside for each channel.
 const CHANNEL_STRIDE: u32 = 16;
 
-/// One of the 64-bit values through which an endpoint can be watched and steered by anyone who
-/// has its address: see [`Endpoint::read_register`](crate::Endpoint::read_register).
+/// One of the 64-bit values through which an endpoint can be watched by anyone who has its
+/// address, and steered by its own user: see [`Endpoint::read_register`](crate::Endpoint::read_register).
 ///
 /// It is shown as its name, such as `budget` or `channel.0.credits`, and parsed from its name or
 /// its number.

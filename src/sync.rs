@@ -87,7 +87,8 @@ impl Shared {
     /// Gives the whole pages among the `len` bytes at `at` back to the system.
     pub fn discard(&self, at: usize, len: usize) {
         let from = self.pointer(at, len).addr().get() - self.mapping.start().addr().get();
-        self.mapping.discard(from..from + len);
+        // SAFETY: we own the mapping, and make references only to atomics in it.
+        unsafe { self.mapping.discard(from..from + len) };
     }
 }
 

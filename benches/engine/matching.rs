@@ -14,15 +14,17 @@ pub fn matching(criterion: &mut Criterion) {
     let pattern = |number: u32| Pattern::new(Some(0), number.into(), IGNORED);
     for depth in [0, 100, 10_000, 1_000_000] {
         let (mut posted, mut unexpected) = (Posted::default(), Unexpected::default());
+        posted.open(0);
         for number in 0..depth {
-            posted.push(number, pattern(number));
+            let waiter = posted.admit(number, pattern(number));
+            posted.push(waiter);
             unexpected.push(key(number), ());
         }
         group.bench_function(BenchmarkId::new("posted", depth), |bencher| {
             bencher.iter(|| {
-                posted.push(depth, pattern(depth));
-                let found = posted.find(black_box(key(depth))).unwrap();
-                posted.remove(found);
+                let waiter = posted.admit(depth, pattern(depth));
+                posted.push(waiter);
+                posted.take(black_box(key(depth))).unwrap()
             });
         });
         group.bench_function(BenchmarkId::new("unexpected", depth), |bencher| {

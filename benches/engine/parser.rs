@@ -5,7 +5,7 @@ use std::hint::black_box;
 use criterion::Criterion;
 use prepost::internals::{
     memory::{Span, SpanMut},
-    wire::{Cache, Label, Notice, Offer, Stamp, parse_header},
+    wire::{Cache, CreditHeader, MatchHeader, Notice, Offer, parse_header},
 };
 
 pub fn parser(criterion: &mut Criterion) {
@@ -17,9 +17,9 @@ pub fn parser(criterion: &mut Criterion) {
             bencher.iter(|| parse_header(&black_box(Span::from(&frame[..])), &mut cache).unwrap());
         });
     };
-    let (stamp, label) = (Stamp::default(), Label::new(Some(1)).with_data(2));
-    let offer = Offer { send: 1, len: 1 << 20, parked: false, writes: true, remote: None };
-    bench("cached", &|cache, out| cache.emit_eager(Label::new(Some(0)), stamp, out));
+    let (stamp, label) = (CreditHeader::default(), MatchHeader::new(Some(1)).with_data(2));
+    let offer = Offer { send: 1, len: 1 << 20, deferred: false, writes: true, remote: None };
+    bench("cached", &|cache, out| cache.emit_eager(MatchHeader::new(Some(0)), stamp, out));
     bench("tag_and_data", &|cache, out| cache.emit_eager(label, stamp, out));
     bench("announce", &|cache, out| cache.emit_announce(label, offer, stamp, out));
     bench("credit", &|_, out| Notice::Credit.emit(stamp, out));

@@ -3,6 +3,7 @@
 //! `cargo bench --bench scale [-- PART...]`. A miss of a target for memory or fairness fails the
 //! run. Times are only reported, as they depend on what else the machine does.
 
+mod bound;
 #[path = "../../tests/common/mod.rs"]
 mod common;
 mod fairness;
@@ -15,7 +16,9 @@ mod tenfold;
 
 use std::{env, process::ExitCode};
 
-const PARTS: [(&str, fn()); 4] = [
+const PARTS: [(&str, fn()); 6] = [
+    ("bound", bound::memory),
+    ("orders", bound::orders),
     ("idle", idle::run),
     ("latency", latency::run),
     ("fairness", fairness::run),

@@ -77,7 +77,7 @@ impl Star {
     pub fn disband(mut self) {
         for (leaf, peer) in &mut self.leaves {
             self.hub.start_recv_lent((*peer, ECHO)).unwrap();
-            self.network.kill(leaf.rails_mut().host());
+            self.network.kill(leaf.rails().host());
         }
         for _ in &self.leaves {
             self.hub.wait_any(PATIENCE).unwrap().result.unwrap_err();

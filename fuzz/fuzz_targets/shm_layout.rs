@@ -31,7 +31,7 @@ fn pair() -> [End; 2] {
     let [mut a, mut b] = [(); 2].map(|()| (Rails::open(&settings).unwrap(), None));
     let mut events = Events::new();
     a.0.connect(b.0.address(), &mut events);
-    for _ in 0..3 {
+    for _ in 0..6 {
         for (rails, opened) in [&mut a, &mut b] {
             rails.tick(Duration::ZERO, &mut events);
             for event in events.drain(..) {
@@ -85,7 +85,8 @@ impl End {
         let filling = |len| vec![action; len];
         match action % 7 {
             0 if *posted < MAX_WINDOW => {
-                let vbuf = rails.arena(*link).unwrap().carve().unwrap();
+                // SAFETY: it is used only with this link, while that is open.
+                let vbuf = unsafe { rails.arena(*link).unwrap().carve() }.unwrap();
                 rails.post_recv(*link, vbuf).unwrap();
                 *posted += 1;
             }

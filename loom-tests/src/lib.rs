@@ -9,6 +9,8 @@ pub mod credit;
 pub mod doorbell;
 #[path = "../../src/rail/shm/gate.rs"]
 pub mod gate;
+#[path = "../../src/hints.rs"]
+pub mod hints;
 #[path = "../../src/rail/shm/queue.rs"]
 pub mod queue;
 #[path = "../../src/rail/shm/ring.rs"]

@@ -3,7 +3,7 @@
 //! Order holds across both switches because each has a last frame: `RecvAddrReply` is the last
 //! on the queue, and `RingEnd` the last in the ring. The reader follows those.
 
-use super::{Channel, Fabric, Way};
+use super::{Channel, Transport, Way};
 use crate::{
     error::Fault,
     rail::{Abilities, Rail},
@@ -28,7 +28,7 @@ pub(super) enum Ring {
     Ended,
 }
 
-impl<R> Fabric<R> {
+impl<R> Transport<R> {
     /// Whether most busy peers have to do without a ring. Nobody then gets one, since a peer with
     /// a ring takes several times the share of one without.
     pub fn is_crowded(&self) -> bool {
@@ -55,60 +55,62 @@ impl Channel {
     }
 
     /// Notes a control frame from the queue. These earn no ring, or a flooded receiver would have
-    /// one mapped for each sender just to grant allowances.
+    /// one mapped for each sender just to grant eager credit.
     pub fn heard_control(&mut self) {
         self.heard = self.heard.max(1);
     }
 
     /// Counts a frame from the queue, and offers a ring once enough have come.
     #[inline(always)]
-    pub fn heard_on_queue<R: Rail>(&mut self, fabric: &mut Fabric<R>) {
+    pub fn heard_on_queue<R: Rail>(&mut self, transport: &mut Transport<R>) {
         self.heard = self.heard.wrapping_add(1);
         if self.heard.is_multiple_of(BUSY) && self.ring == Ring::None {
-            self.offer_ring(fabric);
+            self.offer_ring(transport);
         }
     }
 
-    fn offer_ring<R: Rail>(&mut self, fabric: &mut Fabric<R>) {
+    fn offer_ring<R: Rail>(&mut self, transport: &mut Transport<R>) {
         if self.abilities.ring_frame == 0 {
             return;
         }
-        if fabric.rings >= fabric.settings.rings || fabric.is_crowded() {
-            fabric.ringless[0] += usize::from(self.heard == PRESSING);
+        if transport.rings >= transport.settings.rings || transport.is_crowded() {
+            transport.ringless[0] += usize::from(self.heard == PRESSING);
             return;
         }
         let Abilities { ring_bytes, wide_ring_bytes, .. } = self.abilities;
         if self.has_notices() {
             return;
         }
-        let wide = wide_ring_bytes > 0 && fabric.pool.has_plenty_for(wide_ring_bytes);
+        let wide = wide_ring_bytes > 0
+            && !transport.shares_core
+            && transport.pool.has_plenty_for(wide_ring_bytes);
         let bytes = if wide { wide_ring_bytes } else { ring_bytes };
-        if !fabric.pool.reserve(bytes) {
+        if !transport.pool.reserve(bytes) {
             return;
         }
-        match fabric.rails.ring_open(self.link, wide) {
+        match transport.rails.ring_open(self.link, wide) {
             Some(ring) => {
-                fabric.rings += 1;
+                transport.rings += 1;
                 (self.ring, self.ring_bytes) = (Ring::Offered, bytes);
                 self.notify(Notice::RecvAddr { ring });
             }
-            None => fabric.pool.unreserve(bytes),
+            None => transport.pool.unreserve(bytes),
         }
     }
 
     /// The peer offers us a ring to write.
     pub fn recv_addr<R: Rail>(
         &mut self,
-        fabric: &mut Fabric<R>,
+        transport: &mut Transport<R>,
         ring: Remote,
     ) -> Result<(), Fault> {
         let answering = |notice: &Notice| matches!(notice, Notice::RecvAddrReply { .. });
         if self.way == Way::Ring || self.notices.iter().any(answering) {
             return Err(Fault::protocol("a second ring"));
         }
-        let accepted = fabric.settings.rings > 0
+        let accepted = transport.settings.rings > 0
             && self.abilities.ring_frame >= wire::FRAME
-            && fabric.rails.ring_attach(self.link, ring);
+            && transport.rails.ring_attach(self.link, ring);
         self.notify(Notice::RecvAddrReply { accepted });
         Ok(())
     }
@@ -116,7 +118,7 @@ impl Channel {
     /// The peer answers our offer.
     pub fn recv_addr_reply<R: Rail>(
         &mut self,
-        fabric: &mut Fabric<R>,
+        transport: &mut Transport<R>,
         accepted: bool,
     ) -> Result<(), Fault> {
         if self.ring != Ring::Offered {
@@ -125,7 +127,7 @@ impl Channel {
         if accepted {
             self.ring = Ring::Open;
         } else {
-            self.close_ring(fabric);
+            self.close_ring(transport);
             self.ring = Ring::Refused;
         }
         Ok(())
@@ -158,24 +160,24 @@ impl Channel {
         Ok(())
     }
 
-    pub fn close_ring<R: Rail>(&mut self, fabric: &mut Fabric<R>) {
-        fabric.rails.ring_close(self.link);
-        self.forget_ring(fabric);
+    pub fn close_ring<R: Rail>(&mut self, transport: &mut Transport<R>) {
+        transport.rails.ring_close(self.link);
+        self.forget_ring(transport);
     }
 
-    pub(super) fn forget_ring<R>(&mut self, fabric: &mut Fabric<R>) {
+    pub(super) fn forget_ring<R>(&mut self, transport: &mut Transport<R>) {
         if !matches!(self.ring, Ring::None | Ring::Refused) {
-            fabric.rings -= 1;
-            fabric.pool.unreserve(self.ring_bytes);
+            transport.rings -= 1;
+            transport.pool.unreserve(self.ring_bytes);
         }
         self.ring = Ring::None;
     }
 
     /// Changes the way that frames go, if `sent` was the last on the old one.
-    pub(super) fn switch_after<R: Rail>(&mut self, fabric: &mut Fabric<R>, sent: Notice) {
+    pub(super) fn switch_after<R: Rail>(&mut self, transport: &mut Transport<R>, sent: Notice) {
         match sent {
             Notice::RecvAddrReply { accepted: true } => {
-                self.flush(fabric);
+                self.flush(transport);
                 self.way = Way::Ring;
                 // A frame that may be sent again on another link must fit a vbuf.
                 if !self.abilities.siblings {
@@ -183,8 +185,8 @@ impl Channel {
                 }
             }
             Notice::RingEnd => {
-                self.flush(fabric);
-                fabric.rails.ring_detach(self.link);
+                self.flush(transport);
+                transport.rails.ring_detach(self.link);
                 self.way = Way::Queue;
                 self.frame_limit = wire::FRAME;
             }

@@ -1,31 +1,31 @@
 //! A channel: our state for one peer on one rail. It keeps vbufs posted, and sends frames by the
 //! ring if there is one and against credits if not.
 
+mod autotune;
 mod fast_path;
 mod prepost;
-mod race;
 mod speed;
 
 use std::collections::VecDeque;
 
+pub use autotune::{Cadence, Turn};
 use fast_path::Ring;
-pub use race::Turn;
 pub use speed::{Speed, Stopwatch};
 
 use crate::{
     credit::{Credits, FLOOR, Ledger, Priority},
     error::Fault,
     ids::LinkId,
-    memory::SpanMut,
-    rail::{Abilities, Event, Events, Rail, RailSet},
+    memory::{Span, SpanMut},
+    rail::{Abilities, Event, Events, Rail, RailSet, Reading},
     settings::Settings,
     vbuf::Pool,
-    wire::{self, Notice, Stamp},
+    wire::{self, CreditHeader, Notice},
 };
 
 /// What all the channels of an endpoint share.
 #[derive(Debug)]
-pub struct Fabric<R> {
+pub struct Transport<R> {
     pub rails: R,
     pub events: Events,
     pub pool: Pool,
@@ -36,6 +36,16 @@ pub struct Fabric<R> {
     pub ringless: [usize; 2],
     /// The channels whose windows are wider than the floor.
     pub wide_windows: usize,
+    /// Processes take turns on our core, so the least work is fastest, and the cache is not ours.
+    pub shares_core: bool,
+}
+
+impl<R> Transport<R> {
+    pub fn new(rails: R, settings: Settings) -> Self {
+        let (events, pool) = (Events::new(), Pool::new(settings.pool_limit));
+        let (rings, ringless, wide_windows, shares_core) = Default::default();
+        Self { rails, events, pool, settings, rings, ringless, wide_windows, shares_core }
+    }
 }
 
 /// Where the next frame goes.
@@ -136,27 +146,27 @@ impl Channel {
     #[inline(always)]
     pub fn send<R: Rail>(
         &mut self,
-        fabric: &mut Fabric<R>,
+        transport: &mut Transport<R>,
         priority: Priority,
         len: usize,
-        write: impl FnOnce(Stamp, SpanMut<'_>),
+        write: impl FnOnce(CreditHeader, SpanMut<'_>),
     ) -> bool {
         let in_ring = self.way == Way::Ring;
         let room = if in_ring {
-            fabric.rails.ring_reserve(self.link, len, priority != Priority::Data)
+            transport.rails.ring_reserve(self.link, len, priority != Priority::Data)
         } else {
-            self.reserve(fabric, priority, len)
+            self.reserve(transport, priority, len)
         };
         let Some(room) = room else {
             self.busy |= in_ring;
             return false;
         };
         let starved = !in_ring && priority != Priority::Last && !self.ledger.may_send(priority);
-        write(Stamp { grant: self.ledger.grant(), starved }, room);
+        write(CreditHeader { grant: self.ledger.grant(), starved }, room);
         if in_ring {
-            fabric.rails.ring_commit(self.link, len);
+            transport.rails.ring_commit(self.link, len);
         } else {
-            fabric.rails.commit(self.link, len);
+            transport.rails.commit(self.link, len);
         }
         self.bytes_sent += len as u64;
         self.unflushed = true;
@@ -169,7 +179,7 @@ impl Channel {
         &mut self,
         rails: &mut R,
         len: usize,
-        write: impl FnOnce(Stamp, SpanMut<'_>),
+        write: impl FnOnce(CreditHeader, SpanMut<'_>),
     ) -> bool {
         self.way == Way::Ring
             && len <= self.frame_limit
@@ -179,24 +189,53 @@ impl Channel {
                 #[inline(always)]
                 |room| {
                     self.bytes_sent += len as u64;
-                    write(Stamp { grant: self.ledger.grant(), starved: false }, room);
+                    write(CreditHeader { grant: self.ledger.grant(), starved: false }, room);
                 },
             )
+    }
+
+    /// Passes frame after frame from our ring to `read`, with the grant that it has if it brings no
+    /// credit. Looks `peeks` times for the first. Says whether it took any, and whether none is left
+    /// for another way.
+    #[inline(always)]
+    pub fn read_plain<R: RailSet>(
+        &mut self,
+        rails: &mut R,
+        peeks: u32,
+        mut read: impl FnMut(Span<'_>, u16) -> Reading,
+    ) -> (bool, bool) {
+        let (seen, mut any) = (self.ledger.grants().1, false);
+        let finished = self.reads_ring()
+            && self.next_number.is_none()
+            && rails.ring_read(
+                self.link,
+                peeks,
+                #[inline(always)]
+                |frame| {
+                    let reading = read(frame, seen);
+                    any |= reading != Reading::Declined;
+                    reading
+                },
+            );
+        if any {
+            self.heard_in_ring();
+        }
+        (any, finished)
     }
 
     #[inline(never)]
     fn reserve<'a, R: Rail>(
         &mut self,
-        fabric: &'a mut Fabric<R>,
+        transport: &'a mut Transport<R>,
         priority: Priority,
         len: usize,
     ) -> Option<SpanMut<'a>> {
         if self.way != Way::Queue || !self.ledger.may_send(priority) {
             return None;
         }
-        let room = fabric.rails.reserve(self.link, len).unwrap_or_else(|fault| {
+        let room = transport.rails.reserve(self.link, len).unwrap_or_else(|fault| {
             self.way = Way::Broken;
-            fabric.events.push_back(Event::Broken(self.link, fault));
+            transport.events.push_back(Event::Broken(self.link, fault));
             None
         });
         match room {
@@ -208,10 +247,15 @@ impl Channel {
 
     /// Makes sure that what was sent arrives with no further call.
     #[inline(always)]
-    pub fn flush<R: Rail>(&mut self, fabric: &mut Fabric<R>) {
+    pub fn flush<R: Rail>(&mut self, transport: &mut Transport<R>) {
         if std::mem::take(&mut self.unflushed) {
-            fabric.rails.flush(self.link);
+            transport.rails.flush(self.link);
         }
+    }
+
+    /// Whether all that was sent has reached the peer's host.
+    pub fn has_delivered<R: Rail>(&self, transport: &mut Transport<R>) -> bool {
+        transport.rails.has_delivered(self.link)
     }
 
     /// Whether a frame has been refused for want of room since this was last asked.
@@ -232,38 +276,38 @@ impl Channel {
     /// Sends one notice ahead of those that are queued.
     pub fn send_notice<R: Rail>(
         &mut self,
-        fabric: &mut Fabric<R>,
+        transport: &mut Transport<R>,
         priority: Priority,
         notice: Notice,
     ) -> bool {
         // Upkeep must not widen a window, or two idle peers would take turns to shrink theirs.
         let works = matches!(notice, Notice::AskWrite { .. } | Notice::Written { .. });
-        self.send(fabric, priority, notice.size(), |stamp, mut out| {
-            notice.emit(Stamp { starved: stamp.starved && works, ..stamp }, &mut out);
+        self.send(transport, priority, notice.size(), |stamp, mut out| {
+            notice.emit(CreditHeader { starved: stamp.starved && works, ..stamp }, &mut out);
         })
     }
 
     /// Sends the queued notices that can go, and says whether any did.
-    pub fn send_notices<R: Rail>(&mut self, fabric: &mut Fabric<R>) -> bool {
+    pub fn send_notices<R: Rail>(&mut self, transport: &mut Transport<R>) -> bool {
         let mut sent = false;
         while let Some(&notice) = self.notices.front()
-            && self.send_notice(fabric, Priority::Control, notice)
+            && self.send_notice(transport, Priority::Control, notice)
         {
             self.notices.pop_front();
-            self.switch_after(fabric, notice);
+            self.switch_after(transport, notice);
             sent = true;
         }
         sent
     }
 
     /// Sends credit-only frames: one if a threshold is owed, and one for each surplus credit.
-    pub fn return_credits<R: Rail>(&mut self, fabric: &mut Fabric<R>) -> bool {
+    pub fn return_credits<R: Rail>(&mut self, transport: &mut Transport<R>) -> bool {
         let mut sent =
-            self.ledger.owes() && self.send_notice(fabric, Priority::Last, Notice::Credit);
+            self.ledger.owes() && self.send_notice(transport, Priority::Last, Notice::Credit);
         while self.surplus > 0 {
             if self.way != Way::Queue || self.ledger.remote_credit() <= FLOOR {
                 self.surplus = 0;
-            } else if self.send_notice(fabric, Priority::Control, Notice::Credit) {
+            } else if self.send_notice(transport, Priority::Control, Notice::Credit) {
                 self.surplus -= 1;
                 sent = true;
             } else {
@@ -275,17 +319,21 @@ impl Channel {
 
     /// Takes in the credits of an arriving frame.
     #[inline(always)]
-    pub fn accept<R: Rail>(&mut self, fabric: &mut Fabric<R>, stamp: Stamp) -> Result<(), Fault> {
+    pub fn accept<R: Rail>(
+        &mut self,
+        transport: &mut Transport<R>,
+        stamp: CreditHeader,
+    ) -> Result<(), Fault> {
         self.ledger
             .accept(stamp.grant, wire::MAX_WINDOW as Credits)
             .map_err(|_| Fault::protocol("a grant beyond any window"))?;
-        if stamp.starved { self.grow(fabric) } else { Ok(()) }
+        if stamp.starved { self.grow(transport) } else { Ok(()) }
     }
 
     /// Takes back the ring, or else the window, if nothing has arrived since the last review.
-    pub fn review<R: Rail>(&mut self, fabric: &mut Fabric<R>) {
+    pub fn review<R: Rail>(&mut self, transport: &mut Transport<R>) {
         if std::mem::take(&mut self.heard) == 0 && !self.recall_ring() {
-            self.shrink(fabric);
+            self.shrink(transport);
         }
     }
 
@@ -295,9 +343,9 @@ impl Channel {
     }
 
     /// Gives back what the channel took from the endpoint. The caller closes the link.
-    pub fn dissolve<R: Rail>(mut self, fabric: &mut Fabric<R>) {
-        fabric.pool.unreserve(usize::from(self.reserved) * wire::FRAME);
-        self.set_reserved(fabric, 0);
-        self.forget_ring(fabric);
+    pub fn dissolve<R: Rail>(mut self, transport: &mut Transport<R>) {
+        transport.pool.unreserve(usize::from(self.reserved) * wire::FRAME);
+        self.set_reserved(transport, 0);
+        self.forget_ring(transport);
     }
 }

@@ -1,6 +1,6 @@
 //! Keeping a channel's window of vbufs posted, and changing its size.
 
-use super::{Channel, Fabric};
+use super::{Channel, Transport};
 use crate::{
     Cause,
     credit::{Credits, FLOOR},
@@ -12,31 +12,37 @@ use crate::{
 
 impl Channel {
     /// Posts the floor, and lets the peer begin.
-    pub fn open<R: Rail>(&mut self, fabric: &mut Fabric<R>) -> Result<(), Fault> {
+    pub fn open<R: Rail>(&mut self, transport: &mut Transport<R>) -> Result<(), Fault> {
         while self.ledger.wants_prepost() {
-            if !self.prepost_vbuf_recv(fabric)? {
+            if !self.prepost_vbuf_recv(transport)? {
                 return Err(Fault::new(Cause::Exhausted, "there is no memory for its first vbufs"));
             }
         }
         // The start stands for the grant of the floor.
         self.ledger.grant();
-        fabric.rails.start(self.link);
+        transport.rails.start(self.link);
         Ok(())
     }
 
     /// Posts one more vbuf from the pool. Returns false if there is none.
-    fn prepost_vbuf_recv<R: Rail>(&mut self, fabric: &mut Fabric<R>) -> Result<bool, Fault> {
-        match fabric.pool.take_for_rail(fabric.rails.arena(self.link)) {
-            Some(vbuf) => self.post_recv(fabric, vbuf).map(|()| true),
+    #[allow(unsafe_code)]
+    fn prepost_vbuf_recv<R: Rail>(&mut self, transport: &mut Transport<R>) -> Result<bool, Fault> {
+        // SAFETY: it stays with this channel, which releases each vbuf before its link is closed.
+        match unsafe { transport.pool.take_for_rail(transport.rails.arena(self.link)) } {
+            Some(vbuf) => self.post_recv(transport, vbuf).map(|()| true),
             None => Ok(false),
         }
     }
 
     /// Hands `vbuf` to the rail, which raises `preposts` and `local_credit`.
     #[inline]
-    fn post_recv<R: Rail>(&mut self, fabric: &mut Fabric<R>, vbuf: Vbuf) -> Result<(), Fault> {
-        if let Err((vbuf, fault)) = fabric.rails.post_recv(self.link, vbuf) {
-            fabric.pool.give_from_rail(vbuf, fabric.rails.arena(self.link));
+    fn post_recv<R: Rail>(
+        &mut self,
+        transport: &mut Transport<R>,
+        vbuf: Vbuf,
+    ) -> Result<(), Fault> {
+        if let Err((vbuf, fault)) = transport.rails.post_recv(self.link, vbuf) {
+            transport.pool.give_from_rail(vbuf, transport.rails.arena(self.link));
             return Err(fault);
         }
         self.ledger.posted();
@@ -48,53 +54,59 @@ impl Channel {
     #[inline]
     pub fn release_vbuf<R: Rail>(
         &mut self,
-        fabric: &mut Fabric<R>,
+        transport: &mut Transport<R>,
         vbuf: Vbuf,
     ) -> Result<(), Fault> {
         let backed = self.ledger.consumed();
         if self.ledger.wants_prepost() && backed {
-            return self.post_recv(fabric, vbuf);
+            return self.post_recv(transport, vbuf);
         }
-        fabric.pool.give_from_rail(vbuf, fabric.rails.arena(self.link));
-        self.trim_reservation(fabric);
+        transport.pool.give_from_rail(vbuf, transport.rails.arena(self.link));
+        self.trim_reservation(transport);
         if backed { Ok(()) } else { Err(Fault::protocol("a frame that it had no credit for")) }
     }
 
     /// Widens the window of a peer that ran out of credit, as far as the pool allows. Wide windows
     /// share half of the pool equally, so one that grew before the others came is narrowed.
     #[cold]
-    pub(super) fn grow<R: Rail>(&mut self, fabric: &mut Fabric<R>) -> Result<(), Fault> {
-        let sharers = fabric.wide_windows + usize::from(self.reserved == 0);
-        let share = usize::from(FLOOR) + fabric.settings.pool_limit / 2 / sharers / wire::FRAME;
-        let window = self.ledger.grown(fabric.settings.window_limit.min(share) as Credits);
+    pub(super) fn grow<R: Rail>(&mut self, transport: &mut Transport<R>) -> Result<(), Fault> {
+        let sharers = transport.wide_windows + usize::from(self.reserved == 0);
+        let share = usize::from(FLOOR) + transport.settings.pool_limit / 2 / sharers / wire::FRAME;
+        let window = self.ledger.grown(transport.settings.window_limit.min(share) as Credits);
         if window < self.ledger.window() {
             // The peer is spending its credits, so it need not be asked to.
             self.ledger.resize(window);
         }
         let more = window.saturating_sub(FLOOR + self.reserved);
-        if window <= self.ledger.window() || !fabric.pool.reserve(usize::from(more) * wire::FRAME) {
+        if window <= self.ledger.window()
+            || !transport.pool.reserve(usize::from(more) * wire::FRAME)
+        {
             return Ok(());
         }
-        self.set_reserved(fabric, self.reserved + more);
+        self.set_reserved(transport, self.reserved + more);
         self.ledger.resize(window);
         while self.ledger.wants_prepost() {
-            if !self.prepost_vbuf_recv(fabric)? {
+            if !self.prepost_vbuf_recv(transport)? {
                 self.ledger.resize(self.ledger.preposts());
             }
         }
-        self.trim_reservation(fabric);
+        self.trim_reservation(transport);
         Ok(())
     }
 
     /// Where each flush is costly, widens the window until the credits for a message of `len` bytes
     /// can wait for an answer to ride on.
-    pub fn expect<R: Rail>(&mut self, fabric: &mut Fabric<R>, len: usize) -> Result<(), Fault> {
+    pub fn expect<R: Rail>(
+        &mut self,
+        transport: &mut Transport<R>,
+        len: usize,
+    ) -> Result<(), Fault> {
         let needs_own_frame = 2 * len / wire::FRAME >= usize::from(self.ledger.threshold());
-        if self.abilities.batches && needs_own_frame { self.grow(fabric) } else { Ok(()) }
+        if self.abilities.batches && needs_own_frame { self.grow(transport) } else { Ok(()) }
     }
 
     /// Asks the peer to spend its credits above the floor. Their vbufs are not posted again.
-    pub(super) fn shrink<R: Rail>(&mut self, fabric: &mut Fabric<R>) {
+    pub(super) fn shrink<R: Rail>(&mut self, transport: &mut Transport<R>) {
         // Credits that were on their way last time were not spent. A peer that has spent none is not
         // polling, and is not asked again.
         let preposts = self.ledger.preposts();
@@ -103,14 +115,14 @@ impl Channel {
             self.shrunk_at = preposts;
             self.ledger.resize(FLOOR);
             self.notify(Notice::Shrink);
-            self.trim_reservation(fabric);
+            self.trim_reservation(transport);
         }
     }
 
     /// Gives up a window that is wider than the `window_limit` setting. It grows again on demand.
-    pub fn keep_to_limit<R: Rail>(&mut self, fabric: &mut Fabric<R>) {
-        if usize::from(self.ledger.window()) > fabric.settings.window_limit {
-            self.shrink(fabric);
+    pub fn keep_to_limit<R: Rail>(&mut self, transport: &mut Transport<R>) {
+        if usize::from(self.ledger.window()) > transport.settings.window_limit {
+            self.shrink(transport);
         }
     }
 
@@ -119,16 +131,16 @@ impl Channel {
         self.surplus = self.ledger.remote_credit().saturating_sub(FLOOR);
     }
 
-    fn trim_reservation<R: Rail>(&mut self, fabric: &mut Fabric<R>) {
+    fn trim_reservation<R: Rail>(&mut self, transport: &mut Transport<R>) {
         let needed = self.ledger.window().max(self.ledger.preposts()) - FLOOR;
         let spare = self.reserved.saturating_sub(needed);
-        self.set_reserved(fabric, self.reserved - spare);
-        fabric.pool.unreserve(usize::from(spare) * wire::FRAME);
+        self.set_reserved(transport, self.reserved - spare);
+        transport.pool.unreserve(usize::from(spare) * wire::FRAME);
     }
 
-    pub(super) fn set_reserved<R>(&mut self, fabric: &mut Fabric<R>, reserved: Credits) {
-        fabric.wide_windows += usize::from(reserved > 0);
-        fabric.wide_windows -= usize::from(self.reserved > 0);
+    pub(super) fn set_reserved<R>(&mut self, transport: &mut Transport<R>, reserved: Credits) {
+        transport.wide_windows += usize::from(reserved > 0);
+        transport.wide_windows -= usize::from(self.reserved > 0);
         self.reserved = reserved;
     }
 }

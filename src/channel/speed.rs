@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::race::{Races, Turn};
+use super::autotune::{Autotune, Turn};
 
 /// The timing of one part.
 #[derive(Clone, Copy, Debug)]
@@ -10,14 +10,14 @@ pub struct Stopwatch {
     pub started: Duration,
     /// The bytes that the part's time stands for.
     pub bytes: usize,
-    /// Its turn in [`Speed::races`], or `None` if it is timed against other channels.
+    /// Its turn in [`Speed::autotune`], or `None` if it is timed against other channels.
     pub turn: Option<Turn>,
 }
 
 #[derive(Debug, Default)]
 pub struct Speed {
     /// Copying directly, against copying through the ring.
-    pub races: Races,
+    pub autotune: Autotune,
     bytes: f64,
     seconds: f64,
     last_end: Duration,
@@ -31,8 +31,8 @@ impl Speed {
         let took = end.saturating_sub(started.max(std::mem::replace(&mut self.last_end, end)));
         match turn {
             // Frames that lay ready in the ring show our copy alone, and not the sender's.
-            Some(turn) if turn.second && queued => self.races.record(bytes, turn, took * 3 / 2),
-            Some(turn) => self.races.record(bytes, turn, took),
+            Some(turn) if turn.second && queued => self.autotune.record(bytes, turn, took * 3 / 2),
+            Some(turn) => self.autotune.record(bytes, turn, took),
             None => {
                 self.bytes = KEEP * self.bytes + bytes as f64;
                 self.seconds = KEEP * self.seconds + took.as_secs_f64();

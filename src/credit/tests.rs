@@ -80,3 +80,53 @@ fn a_repeated_or_late_grant_is_harmless_and_a_wild_one_is_refused() {
     }
     assert_eq!(ledger.accept(FIRST_GRANT.wrapping_add(253), 256), Err(Overgrant));
 }
+
+#[test]
+fn a_grant_may_fill_the_largest_window_and_no_more() {
+    let [End { mut ledger, .. }, _] = pair(FLOOR, 50);
+    ledger.accept(FIRST_GRANT.wrapping_add(252), 256).unwrap();
+    assert_eq!(ledger.grants(), (FIRST_GRANT, FIRST_GRANT.wrapping_add(252)));
+    assert_eq!(ledger.accept(FIRST_GRANT.wrapping_add(253), 256), Err(Overgrant));
+}
+
+#[test]
+fn each_priority_leaves_a_credit_for_the_next() {
+    let [End { mut ledger, .. }, _] = pair(FLOOR, 50);
+    let sent = [Priority::Data, Priority::Control, Priority::Last].map(|priority| {
+        (0..FLOOR)
+            .take_while(|_| ledger.may_send(priority).then(|| ledger.spend()).is_some())
+            .count()
+    });
+    assert_eq!(sent, [2, 1, 1]);
+}
+
+#[test]
+fn credits_are_owed_from_a_share_of_the_window_that_leaves_the_peer_one_for_data() {
+    for (window, percent, threshold) in [(128, 50, 64), (128, 0, 2), (128, 100, 126), (1, 50, 2)] {
+        let mut ledger = Ledger::new(percent);
+        ledger.resize(window);
+        assert_eq!((ledger.window(), ledger.threshold()), (window.max(FLOOR), threshold));
+        for posted in 0..ledger.window() {
+            assert_eq!((ledger.preposts(), ledger.local_credit()), (posted, posted));
+            assert_eq!((ledger.wants_prepost(), ledger.owes()), (true, posted >= threshold));
+            ledger.posted();
+        }
+        assert!(!ledger.wants_prepost());
+    }
+}
+
+#[test]
+fn a_window_grows_by_doubling_up_to_its_limit() {
+    let mut ledger = Ledger::new(50);
+    for expected in [16, 32, 64, 100, 100] {
+        ledger.resize(ledger.grown(100));
+        assert_eq!(ledger.window(), expected);
+    }
+}
+
+#[test]
+fn a_frame_for_which_no_credit_was_granted_is_noticed() {
+    let [End { mut ledger, .. }, _] = pair(2 * FLOOR, 50);
+    assert_eq!([(); 5].map(|()| ledger.consumed()), [true, true, true, true, false]);
+    assert_eq!(ledger.preposts(), FLOOR);
+}

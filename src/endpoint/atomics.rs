@@ -8,16 +8,12 @@ use bytes::BytesMut;
 
 use super::{
     Endpoint,
-    one_sided::{extent, no_memory, room},
-    sending::checked,
+    one_sided::{extent, room},
 };
 use crate::{
-    Buffer, Element, Error, Operation, Place, Request, Result, Scalar, Segment, limits,
-    memory::{Payload, Scatter, Span},
-    protocol::{
-        one_sided::{Kind, Op},
-        request::Fate,
-    },
+    Buffer, Descriptor, Element, Error, Operation, Place, Request, Result, Scalar, Segment, limits,
+    memory::{Payload, Span},
+    protocol::{Kind, Notify, Op},
     rail::RailSet,
     region::Atomic,
 };
@@ -44,7 +40,7 @@ fn prepare<P: Payload>(
     }
     let mut op = Op::new(Kind::Atomic(atomic), extent(at, len), false);
     let staged = len + comparands.size();
-    op.staged.try_reserve_exact(staged).map_err(|_| no_memory(staged))?;
+    op.staged.try_reserve_exact(staged).map_err(|_| Error::no_memory(staged))?;
     op.staged.resize(staged, 0);
     let (first, second) = op.staged.split_at_mut(len);
     if !reads {
@@ -68,7 +64,7 @@ impl<R: RailSet> Endpoint<R> {
     ) -> Result<Request> {
         let (at, values) = (at.into(), [operands, &[]].map(|part| Span::from(cast_slice(part))));
         let op = prepare(at, (operation, T::ELEMENT), values, None)?;
-        self.open_one_sided(at.peer, op, Scatter::default(), Buffer::None, Fate::Report)
+        self.engine.start_access(at.peer, op, (Descriptor::default(), Buffer::None), Notify::Queue)
     }
 
     /// As [`start_update`](Self::start_update). The bytes that the elements held before come back
@@ -95,9 +91,9 @@ impl<R: RailSet> Endpoint<R> {
         let values = [operands, comparands].map(|part| Span::from(cast_slice(part)));
         let op = prepare(at, (operation, T::ELEMENT), values, Some(len))?;
         let mut results = BytesMut::new();
-        // SAFETY: the request owns the buffer, whose bytes do not move, for as long as the scatter.
+        // SAFETY: the request owns the buffer, whose bytes do not move, for as long as the descriptor.
         let memory = unsafe { room(&mut results, len)? };
-        self.open_one_sided(at.peer, op, memory, Buffer::Filled(results), Fate::Report)
+        self.engine.start_access(at.peer, op, (memory, Buffer::Filled(results)), Notify::Queue)
     }
 
     /// Applies `operation` to one element of a peer's region, and returns what it held before.
@@ -136,7 +132,7 @@ impl<R: RailSet> Endpoint<R> {
         let values = [bytes_of(&value), comparand].map(Span::from);
         let op = prepare(at, (operation, T::ELEMENT), values, Some(size_of::<T>()))?;
         // SAFETY: `perform` does not return until it has finished with the memory.
-        let memory = unsafe { Scatter::new(&[bytes_of_mut(&mut value).into()]) };
+        let memory = unsafe { Descriptor::whole(bytes_of_mut(&mut value).into()) };
         self.perform(at.peer, op, memory, timeout)?;
         Ok(value)
     }
@@ -146,7 +142,7 @@ impl<R: RailSet> Endpoint<R> {
     ///
     /// # Safety
     /// `operands` and `comparands` must be readable; they are copied. `results` must stay
-    /// writable, and unused, until the request has completed or the endpoint has closed.
+    /// writable, and unused, until the request has completed or the endpoint has [closed](Self::close).
     pub unsafe fn atomic_raw(
         &mut self,
         at: impl Into<Place>,
@@ -157,10 +153,11 @@ impl<R: RailSet> Endpoint<R> {
         results: &[Segment],
     ) -> Result<Request> {
         // SAFETY: the caller vouches for the memory.
-        let (operands, comparands, memory) =
-            unsafe { (checked(operands)?, checked(comparands)?, checked(results)?) };
+        let [operands, comparands, memory] =
+            [operands, comparands, results].map(|it| unsafe { Descriptor::pieces(it) });
+        let (operands, comparands, memory) = (operands?, comparands?, memory?);
         let (at, results) = (at.into(), (!results.is_empty()).then_some(memory.len()));
         let op = prepare(at, (operation, element), [&operands, &comparands], results)?;
-        self.open_one_sided(at.peer, op, memory, Buffer::None, Fate::Report)
+        self.engine.start_access(at.peer, op, (memory, Buffer::None), Notify::Queue)
     }
 }

@@ -1,41 +1,37 @@
 //! The public API.
 
 mod atomics;
-mod audit;
+mod borrowing;
 mod closing;
 mod completion;
 mod one_sided;
+mod peers;
 mod receiving;
 mod registers;
-mod select;
 mod sending;
-mod stats;
 mod waiting;
-
-pub use audit::{Audit, ChannelAudit};
-pub use completion::Completion;
-pub use select::{Claim, Filter, To};
 
 use std::fmt;
 
 use crate::{
-    Address, Error, PeerFailure, PeerId, Request, Result,
-    protocol::{Engine, outgoing, receive, request::Work},
+    Address, Builder, Result, SingleCopy, Stats,
+    protocol::Engine,
     rail::{RailSet, Rails},
     settings::Settings,
 };
 
 /// One end of any number of conversations.
 ///
-/// An endpoint has one owner and runs no thread: messages move during its calls. It has four
-/// levels of API, which mix freely:
+/// An endpoint has one owner and runs no thread: messages move during its calls. Its levels of
+/// API mix freely:
 ///
 /// | Calls | Buffers |
 /// | --- | --- |
 /// | [`try_send`](Self::try_send) | copied at once |
 /// | [`send`](Self::send), [`recv`](Self::recv) | borrowed while the call blocks |
-/// | [`start_send`](Self::start_send), [`start_recv`](Self::start_recv), [`start_recv_lent`](Self::start_recv_lent) | owned until the [`Completion`] |
+/// | [`start_send`](Self::start_send), [`start_recv`](Self::start_recv), [`start_recv_lent`](Self::start_recv_lent) | owned until the [`Completion`](crate::Completion) |
 /// | [`send_raw`](Self::send_raw), [`recv_raw`](Self::recv_raw) | the caller's promise |
+/// | [`send_described`](Self::send_described), [`recv_described`](Self::recv_described) | pieces of memory, or callbacks |
 ///
 /// ```
 /// # fn main() -> prepost::Result<()> {
@@ -54,6 +50,37 @@ pub struct Endpoint<R: RailSet = Rails> {
     owner: Option<u32>,
 }
 
+impl Endpoint {
+    /// Opens an endpoint with the default settings, as changed by `PREPOST_*` variables.
+    pub fn new() -> Result<Self> {
+        Self::builder().open()
+    }
+
+    /// Begins the settings of a new endpoint.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// The names of the rails that it has opened, such as `shm` and `tcp:eth0`.
+    pub fn rail_names(&self) -> impl Iterator<Item = &str> {
+        self.engine.rails().names()
+    }
+
+    /// Its [`single_copy`](Builder::single_copy) setting, for a port that makes copies of its own.
+    pub fn single_copy(&self) -> SingleCopy {
+        self.engine.settings().single_copy
+    }
+}
+
+impl Builder {
+    /// Checks the settings, and opens the endpoint.
+    pub fn open(self) -> Result<Endpoint> {
+        let settings = self.settings()?;
+        let mut endpoint = Endpoint::with_rails(Rails::open(&settings)?, settings);
+        endpoint.engine.begin_reports(self.port_name()).map(|()| endpoint)
+    }
+}
+
 impl<R: RailSet> Endpoint<R> {
     #[doc(hidden)]
     pub fn with_rails(rails: R, settings: Settings) -> Self {
@@ -61,54 +88,38 @@ impl<R: RailSet> Endpoint<R> {
         Self { engine: Engine::new(rails, settings), waiter, owner }
     }
 
-    /// Lets `prepost why` and `prepost top` see the endpoint.
-    pub(crate) fn with_status_page(mut self) -> Result<Self> {
-        self.engine.page = Some(crate::status::Page::new(&self.address())?);
-        self.engine.publish();
-        Ok(self)
-    }
-
-    #[doc(hidden)]
-    pub fn rails_mut(&mut self) -> &mut R {
-        &mut self.engine.core.fabric.rails
-    }
-
     /// What a peer needs in order to reach this endpoint.
     pub fn address(&self) -> Address {
-        *self.engine.core.fabric.rails.address()
+        *self.engine.rails().address()
     }
 
-    /// Names the peer at `address`, which may be our own. The connection is made on first use.
-    ///
-    /// The same address always gives the same id, even if the peer has sent to us already.
-    pub fn insert(&mut self, address: &Address) -> Result<PeerId> {
-        self.engine.peers.insert(address)
+    /// The counters as they stand.
+    pub fn stats(&self) -> Stats {
+        self.engine.stats()
+    }
+}
+
+/// For the simulation, the fuzzer and the lab.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+impl<R: RailSet> Endpoint<R> {
+    pub fn rails(&self) -> &R {
+        self.engine.rails()
     }
 
-    /// The address of a peer, be it inserted or one that sent to us first.
-    pub fn peer_address(&self, peer: PeerId) -> Option<Address> {
-        self.engine.peers.get(peer).map(|peer| peer.address)
+    pub fn audit(&self) -> crate::protocol::Audit {
+        self.engine.audit()
     }
+}
 
-    /// Has `handler` called once for each peer that is lost other than by closing its endpoint.
-    pub fn on_peer_failure(&mut self, handler: impl FnMut(&PeerFailure) + Send + 'static) {
-        self.engine.core.on_failure = Some(Box::new(handler));
-    }
-
-    /// Tries to stop a send or a receive that has not matched.
-    ///
-    /// The request completes either way: with [`Error::Cancelled`] if nothing was or will be
-    /// received, and otherwise as usual. For a send, the answer may need the peer to poll.
-    pub fn cancel(&mut self, request: Request) -> Result<()> {
-        let Engine { core, peers, .. } = &mut self.engine;
-        core.disband_lineup();
-        let entry = core.requests.get(request).ok_or(completion::UNKNOWN)?;
-        match (&entry.work, entry.peer.and_then(|peer| peers.connection_mut(peer))) {
-            (Work::Recv(_), _) => _ = receive::withdraw(core, request.id(), Error::Cancelled),
-            (Work::Send(_), Some(connection)) => outgoing::cancel(core, connection, request),
-            _ => {}
-        }
-        Ok(())
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+impl Endpoint<crate::rail::sim::SimRails> {
+    /// Ends the endpoint without a word, as if its process had died. On a real rail a peer could
+    /// go on writing the buffers that a later drop frees.
+    pub fn abort(&mut self) {
+        self.rails().die();
+        self.owner = None;
     }
 }
 

@@ -5,46 +5,34 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 
-use super::{Endpoint, sending::checked};
+use super::{Endpoint, waiting::Watch};
 use crate::{
-    Buffer, Error, Key, PeerId, Place, Region, Regions, Request, Result, Segment, limits,
-    memory::Scatter,
-    protocol::{
-        Engine,
-        one_sided::{self, Kind, Op},
-        outgoing,
-        request::{Entry, Fate, Work},
-    },
+    Buffer, Descriptor, Error, Key, PeerId, Place, Region, Regions, Request, Result, Segment,
+    limits,
+    protocol::{Kind, Notify, Op},
     rail::RailSet,
     wire::Extent,
 };
-
-/// How often [`Endpoint::deregister`] looks whether another endpoint has let go of the region.
-const RECHECK: Duration = Duration::from_millis(1);
 
 pub(super) fn extent(place: Place, len: usize) -> Extent {
     Extent { key: place.key.0, offset: place.offset, len: len as u64 }
 }
 
-pub(super) fn no_memory(len: usize) -> Error {
-    Error::System(format!("there is no memory for {len} bytes").into())
-}
-
 /// Empties `buffer`, and gives its first `len` bytes to fill.
 ///
 /// # Safety
-/// The buffer must not be used or dropped while the scatter is in use.
-pub(super) unsafe fn room(buffer: &mut BytesMut, len: usize) -> Result<Scatter> {
+/// The buffer must not be used or dropped while the descriptor is in use.
+pub(super) unsafe fn room(buffer: &mut BytesMut, len: usize) -> Result<Descriptor> {
     if buffer.capacity() < len {
         let mut larger = Vec::new();
-        larger.try_reserve_exact(len).map_err(|_| no_memory(len))?;
+        larger.try_reserve_exact(len).map_err(|_| Error::no_memory(len))?;
         *buffer = Bytes::from(larger).into();
         buffer.reserve(len);
     }
     buffer.clear();
     let ptr = buffer.spare_capacity_mut().as_mut_ptr().cast();
     // SAFETY: the capacity is at least `len`, and the caller keeps the buffer.
-    Ok(unsafe { Scatter::new(&[Segment { ptr, len }]) })
+    Ok(unsafe { Descriptor::whole(Segment { ptr, len }) })
 }
 
 impl<R: RailSet> Endpoint<R> {
@@ -63,25 +51,22 @@ impl<R: RailSet> Endpoint<R> {
     /// # Ok(()) }
     /// ```
     pub fn regions(&self) -> &Regions {
-        &self.engine.core.one_sided.regions
+        self.engine.regions()
     }
 
     /// Serves `regions` in place of the endpoint's own table. Call it before peers use either.
     pub fn set_regions(&mut self, regions: Regions) {
-        self.engine.core.one_sided.regions = regions;
+        self.engine.set_regions(regions);
     }
 
     /// Withdraws `region`, polls until it [is released](Region::is_released), and returns its
     /// memory. That is empty for a raw region.
     pub fn deregister(&mut self, region: Region, timeout: Option<Duration>) -> Result<Vec<u8>> {
         region.withdraw();
-        let Engine { core, peers, .. } = &mut self.engine;
-        let start = core.fabric.rails.now();
-        one_sided::recall_withdrawn(core, peers, start);
-        while !self.block_until(Some(RECHECK), |_| region.is_released()) {
-            if timeout.is_some_and(|limit| self.rails_mut().now().saturating_sub(start) >= limit) {
-                return Err(Error::TimedOut);
-            }
+        self.engine.tick(self.engine.rails().now());
+        // Another endpoint may be the last to let go of it.
+        if !self.recheck_until(&mut Watch::new(timeout), |_| region.is_released()) {
+            return Err(Error::TimedOut);
         }
         Ok(region.into_vec().unwrap_or_default())
     }
@@ -92,13 +77,8 @@ impl<R: RailSet> Endpoint<R> {
     /// After [`Error::WouldBlock`], call [`progress`](Self::progress) and try again.
     pub fn try_put(&mut self, to: impl Into<Place>, bytes: &[u8]) -> Result<()> {
         limits::check(bytes.len(), limits::TRY_SEND as u64, "bytes for try_put")?;
-        let (to, Engine { core, peers, .. }) = (to.into(), &mut self.engine);
-        let connection = peers.reach(core, to.peer)?;
-        if one_sided::try_put(core, connection, extent(to, bytes.len()), bytes.into()) {
-            return Ok(());
-        }
-        outgoing::pump(core, connection);
-        Err(Error::WouldBlock)
+        let to = to.into();
+        self.engine.try_put(to.peer, extent(to, bytes.len()), bytes.into())
     }
 
     /// Starts writing `bytes` to a peer's region. They come back as [`Buffer::Sent`].
@@ -106,8 +86,8 @@ impl<R: RailSet> Endpoint<R> {
     /// Like every one-sided request, it completes once the peer has applied or refused it, and
     /// after the earlier ones on that peer. It cannot be cancelled.
     pub fn start_put(&mut self, to: impl Into<Place>, bytes: Bytes) -> Result<Request> {
-        // SAFETY: the request owns the bytes, which do not move, for as long as the scatter.
-        let memory = unsafe { Scatter::new(&[bytes[..].into()]) };
+        // SAFETY: the request owns the bytes, which do not move, for as long as the descriptor.
+        let memory = unsafe { Descriptor::whole(bytes[..].into()) };
         self.start_copy(Kind::Put, to.into(), memory, Buffer::Sent(bytes))
     }
 
@@ -119,7 +99,7 @@ impl<R: RailSet> Endpoint<R> {
         len: usize,
         mut buffer: BytesMut,
     ) -> Result<Request> {
-        // SAFETY: the request owns the buffer, whose bytes do not move, for as long as the scatter.
+        // SAFETY: the request owns the buffer, whose bytes do not move, for as long as the descriptor.
         let memory = unsafe { room(&mut buffer, len)? };
         self.start_copy(Kind::Get, from.into(), memory, Buffer::Filled(buffer))
     }
@@ -127,13 +107,13 @@ impl<R: RailSet> Endpoint<R> {
     /// Starts a request that completes after all earlier one-sided operations on `peer`. It fails
     /// if a [`try_put`](Self::try_put) since the last flush was refused.
     pub fn start_flush(&mut self, peer: PeerId) -> Result<Request> {
-        self.start_copy(Kind::Flush, (peer, Key(0), 0).into(), Scatter::default(), Buffer::None)
+        self.start_copy(Kind::Flush, (peer, Key(0), 0).into(), Descriptor::default(), Buffer::None)
     }
 
     /// Writes `bytes` to a peer's region, and blocks until they are there.
     ///
-    /// After [`Error::TimedOut`], the first of them, or all, may still be written. Only a put with
-    /// no timeout can go in a single copy.
+    /// After [`Error::TimedOut`] all of them are written or none, which a later
+    /// [`flush`](Self::flush) waits for. Only a put with no timeout can go in a single copy.
     pub fn put(
         &mut self,
         to: impl Into<Place>,
@@ -143,7 +123,7 @@ impl<R: RailSet> Endpoint<R> {
         let to = to.into();
         let op = Op::new(Kind::Put, extent(to, bytes.len()), timeout.is_some());
         // SAFETY: `perform` does not return until it has finished with the memory.
-        self.perform(to.peer, op, unsafe { Scatter::new(&[bytes.into()]) }, timeout)
+        self.perform(to.peer, op, unsafe { Descriptor::whole(bytes.into()) }, timeout)
     }
 
     /// Fills `buffer` from a peer's region. Only a get with no timeout can go in a single copy.
@@ -156,54 +136,49 @@ impl<R: RailSet> Endpoint<R> {
         let from = from.into();
         let op = Op::new(Kind::Get, extent(from, buffer.len()), timeout.is_some());
         // SAFETY: `perform` does not return until it has finished with the memory.
-        self.perform(from.peer, op, unsafe { Scatter::new(&[buffer.into()]) }, timeout)
+        self.perform(from.peer, op, unsafe { Descriptor::whole(buffer.into()) }, timeout)
     }
 
     /// The blocking form of [`start_flush`](Self::start_flush).
     pub fn flush(&mut self, peer: PeerId, timeout: Option<Duration>) -> Result<()> {
         let op = Op::new(Kind::Flush, Extent::default(), timeout.is_some());
-        self.perform(peer, op, Scatter::default(), timeout)
+        self.perform(peer, op, Descriptor::default(), timeout)
     }
 
     /// Starts writing the pieces of `bytes`, one after another, to a peer's region.
     ///
     /// # Safety
     /// The memory must be readable. If it is longer than [`limits::TRY_SEND`], it must stay so,
-    /// and unchanged, until the request has completed or the endpoint has closed.
+    /// and unchanged, until the request has completed or the endpoint has [closed](Self::close).
     pub unsafe fn put_raw(&mut self, to: impl Into<Place>, bytes: &[Segment]) -> Result<Request> {
-        let to = to.into();
-        // SAFETY: the caller vouches for the memory, and a short put lets go of it just below.
-        let request = self.start_copy(Kind::Put, to, unsafe { checked(bytes)? }, Buffer::None)?;
-        let Engine { core, peers, .. } = &mut self.engine;
-        if let Some(connection) = peers.connection_mut(to.peer) {
-            one_sided::detach(core, connection);
-        }
-        Ok(request)
+        // SAFETY: the caller vouches for the memory, and a short put is done with it on return.
+        self.start_copy(Kind::Put, to.into(), unsafe { Descriptor::pieces(bytes)? }, Buffer::None)
     }
 
     /// Starts filling the pieces of `buffer`, one after another, from a peer's region.
     ///
     /// # Safety
     /// The memory must stay writable, and unused, until the request has completed or the endpoint
-    /// has closed.
+    /// has [closed](Self::close).
     pub unsafe fn get_raw(
         &mut self,
         from: impl Into<Place>,
         buffer: &[Segment],
     ) -> Result<Request> {
         // SAFETY: the caller vouches for the memory.
-        self.start_copy(Kind::Get, from.into(), unsafe { checked(buffer)? }, Buffer::None)
+        let memory = unsafe { Descriptor::pieces(buffer)? };
+        self.start_copy(Kind::Get, from.into(), memory, Buffer::None)
     }
 
     fn start_copy(
         &mut self,
         kind: Kind,
         at: Place,
-        memory: Scatter,
+        memory: Descriptor,
         buffer: Buffer,
     ) -> Result<Request> {
         let op = Op::new(kind, extent(at, memory.len()), false);
-        self.open_one_sided(at.peer, op, memory, buffer, Fate::Report)
+        self.engine.start_access(at.peer, op, (memory, buffer), Notify::Queue)
     }
 
     /// Starts `op` and waits for it. Afterwards the engine has let go of `memory`.
@@ -211,47 +186,10 @@ impl<R: RailSet> Endpoint<R> {
         &mut self,
         peer: PeerId,
         op: Op,
-        memory: Scatter,
+        memory: Descriptor,
         timeout: Option<Duration>,
     ) -> Result<()> {
-        let request = self.open_one_sided(peer, op, memory, Buffer::None, Fate::Await)?;
-        if self.wait_until_finished(request, timeout) {
-            return self.collect_any(request).result;
-        }
-        let Engine { core, peers, .. } = &mut self.engine;
-        // A timed operation needs no link, so it would have finished with its peer.
-        if let Some(connection) = peers.connection_mut(peer) {
-            one_sided::abandon(core, connection);
-        }
-        Err(Error::TimedOut)
-    }
-
-    pub(super) fn open_one_sided(
-        &mut self,
-        peer: PeerId,
-        mut op: Op,
-        memory: Scatter,
-        buffer: Buffer,
-        fate: Fate,
-    ) -> Result<Request> {
-        let Engine { core, peers, .. } = &mut self.engine;
-        core.requests.admit_send()?;
-        limits::check(memory.len(), limits::MESSAGE, "bytes in a put or a get")?;
-        let connection = match peers.reach(core, peer) {
-            Err(error) if !matches!(error, Error::Peer(_)) => return Err(error),
-            reached => reached,
-        };
-        let mut entry = Entry::new(fate, Some(peer), memory, Work::OneSided);
-        entry.buffer = buffer;
-        let request = core.requests.open(entry);
-        op.request = Some(request);
-        match connection {
-            Ok(connection) => one_sided::start(core, connection, op),
-            Err(error) => {
-                core.requests[request.id()].fail(error);
-                core.requests.finish(request.id());
-            }
-        }
-        Ok(request)
+        let request = self.engine.start_access(peer, op, (memory, Buffer::None), Notify::Caller)?;
+        self.await_borrowed(request, &mut Watch::new(timeout)).map(drop)
     }
 }

@@ -1,36 +1,23 @@
 //! Receiving, at each level of the API, and looking at messages before receiving them.
 #![allow(unsafe_code)]
 
-use std::time::Duration;
+use std::{mem::forget, time::Duration};
 
 use bytes::BytesMut;
 
-use super::{Claim, Endpoint, Filter, sending::check_pieces};
+use super::{Endpoint, waiting::Watch};
 use crate::{
-    Buffer, Envelope, Error, Request, Result, Segment,
-    memory::Scatter,
-    protocol::{
-        Engine, express, inbox,
-        receive::{self, Role},
-        request::{Entry, Fate},
-    },
+    Buffer, Claim, Completion, Descriptor, Envelope, Error, Filter, Lent, Request, Result, Segment,
+    hints::spill,
+    protocol::{Arrival, Entry, Notify, Prospect, Role},
     rail::RailSet,
 };
-
-fn cast_as(role: Role) -> impl FnOnce(&mut Entry) {
-    |entry| {
-        if let Some(recv) = entry.as_recv() {
-            recv.role = role;
-        }
-    }
-}
 
 impl<R: RailSet> Endpoint<R> {
     /// Blocks until a message that `filter` accepts is in `buffer`.
     ///
-    /// After [`Error::TimedOut`] no message was taken. If the deadline passes in the middle of a
-    /// long message, the error is [`Error::CutOff`] and that message is lost; a receive from
-    /// [`start_recv`](Self::start_recv) can be waited for again instead.
+    /// After [`Error::TimedOut`] no message was taken, though `buffer` may have been written. One
+    /// that was still arriving goes on doing so, and is there for the next receive.
     #[inline]
     pub fn recv(
         &mut self,
@@ -39,20 +26,32 @@ impl<R: RailSet> Endpoint<R> {
         timeout: Option<Duration>,
     ) -> Result<Envelope> {
         let filter = filter.into();
-        match self.recv_express(&filter, buffer) {
+        match self.try_recv_direct(filter, buffer) {
             Some(envelope) => Ok(envelope),
-            None => self.post_and_wait(filter, buffer, timeout),
+            None => self.post_and_wait(spill(filter), buffer, timeout),
         }
     }
 
+    /// The shortcut with which [`recv`](Self::recv) begins, for a caller that does its own waiting.
+    /// It copies a message to `buffer` with no request: one that has arrived whole, or a short one
+    /// that comes within about 2 µs from the peer that `filter` names.
+    ///
+    /// `None` says only that the shortcut did not apply: start a receive then, and poll.
     #[inline(always)]
-    fn recv_express(&mut self, filter: &Filter, buffer: &mut [u8]) -> Option<Envelope> {
+    pub fn try_recv_direct(
+        &mut self,
+        filter: impl Into<Filter>,
+        buffer: &mut [u8],
+    ) -> Option<Envelope> {
         let peeks = self.waiter.peeks()?;
-        let Engine { core, peers, .. } = &mut self.engine;
-        let connection = peers.connection_mut(filter.source?)?;
-        let alone =
-            filter.is_plain() && core.requests.len() == 0 && core.inbox.held(false).is_empty();
-        alone.then(|| express::receive_into(core, connection, filter.pattern(), buffer, peeks))?
+        self.engine.recv_direct(&filter.into(), buffer, peeks)
+    }
+
+    /// Whether no request is open and no tagged message waits for its receive. Posting a receive then
+    /// does nothing that could not be left until the next poll, probe or receive.
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        self.engine.is_idle()
     }
 
     #[inline(never)]
@@ -63,30 +62,23 @@ impl<R: RailSet> Endpoint<R> {
         timeout: Option<Duration>,
     ) -> Result<Envelope> {
         self.waiter.polls_now();
-        let buffer = [buffer.into()];
-        // SAFETY: this call does not return until the receive has finished or let go of the memory.
-        let memory = || unsafe { Scatter::new(&buffer) };
-        let request = self.post(&filter, Fate::Await, timeout.is_some(), memory, |_| {})?;
-        if !self.wait_until_finished(request, timeout) {
-            return Err(self.give_up(request));
+        let (watch, mut prospect) = (&mut Watch::new(timeout), Prospect::Nothing);
+        if filter.is_open_to_all()
+            && !self.block_within(watch, |engine| {
+                prospect = engine.prospect(&filter);
+                prospect != Prospect::Later
+            })
+        {
+            return Err(Error::TimedOut);
         }
-        if let Some(envelope) = self.engine.core.requests.free_if_received(request.id()) {
-            return Ok(envelope);
-        }
-        let completion = self.collect_any(request);
-        completion.result?;
-        completion.envelope.ok_or(Error::Cancelled)
-    }
-
-    #[cold]
-    fn give_up(&mut self, request: Request) -> Error {
-        let core = &mut self.engine.core;
-        let entry = &mut core.requests[request.id()];
-        (entry.fate, entry.memory) = (Fate::Forget, Scatter::default());
-        match (entry.peer, receive::withdraw(core, request.id(), Error::TimedOut)) {
-            (Some(peer), false) => Error::CutOff(peer),
-            _ => Error::TimedOut,
-        }
+        let how = (Notify::Caller, timeout.is_some());
+        // SAFETY: `await_borrowed` ends every use of the memory.
+        let request =
+            unsafe { self.engine.post((filter, prospect), how, buffer.into(), |_| Role::Plain)? };
+        let received =
+            self.await_borrowed(request, watch).and_then(|it| it.ok_or(Error::Cancelled));
+        self.engine.end_claim(&filter);
+        received
     }
 
     /// Starts a receive that replaces the contents of `buffer`, up to its capacity. The buffer
@@ -97,70 +89,54 @@ impl<R: RailSet> Endpoint<R> {
         filter: impl Into<Filter>,
         mut buffer: BytesMut,
     ) -> Result<Request> {
-        let filter = filter.into();
         buffer.clear();
         let room = buffer.spare_capacity_mut();
         let room = Segment { ptr: room.as_mut_ptr().cast(), len: room.len() };
-        // SAFETY: the request owns the buffer, whose bytes do not move, for as long as the scatter.
-        let memory = unsafe { Scatter::new(&[room]) };
-        let own = |entry: &mut Entry| entry.buffer = Buffer::Filled(buffer);
-        self.post(&filter, Fate::Report, false, || memory, own)
+        let own = |entry: &mut Entry| {
+            forget(entry.own(Buffer::Filled(buffer)));
+            Role::Plain
+        };
+        // SAFETY: the request owns the buffer, whose bytes do not move.
+        unsafe { self.post(filter.into(), room, own) }
     }
 
-    /// Starts a receive for a message of any length, which comes as [`Buffer::Lent`].
+    /// Starts a receive whose message comes as [`Buffer::Lent`]. One that is longer than the
+    /// `lend_limit` setting fails it with [`Error::Limit`].
     pub fn start_recv_lent(&mut self, filter: impl Into<Filter>) -> Result<Request> {
-        let filter = filter.into();
-        self.post(&filter, Fate::Report, false, Scatter::default, cast_as(Role::Lend))
+        self.post_bufferless((filter.into(), Prospect::Nothing), Notify::Queue, |_| Role::Lend)
     }
 
     /// Starts a receive that fills the pieces of `buffer` one after another.
     ///
     /// # Safety
     /// The memory must stay writable, and be left alone, until the request has completed or the
-    /// endpoint has closed. The list of pieces itself is copied.
+    /// endpoint has [closed](Self::close). The list of pieces itself is copied.
     #[inline(always)]
     pub unsafe fn recv_raw(
         &mut self,
         filter: impl Into<Filter>,
         buffer: &[Segment],
     ) -> Result<Request> {
-        let filter = filter.into();
         // SAFETY: the caller vouches for the memory.
         unsafe {
-            if let &[only] = buffer
-                && let Some(request) = self.line_up(filter, only)
-            {
-                return Ok(request);
-            }
-            self.post_raw(filter, buffer)
+            let &[only] = buffer else {
+                return self.recv_described(spill(filter.into()), Descriptor::pieces(buffer)?);
+            };
+            self.post(filter.into(), only, |_| Role::Plain)
         }
     }
 
-    /// The part of [`recv_raw`](Self::recv_raw) that takes few instructions, and may decline.
-    ///
-    /// # Safety
-    /// As for `recv_raw`.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub unsafe fn line_up(&mut self, filter: Filter, buffer: Segment) -> Option<Request> {
-        let Engine { core, peers, .. } = &mut self.engine;
-        let plain = filter.is_plain()
-            && core.inbox.posted(false).is_empty()
-            && core.inbox.held(false).is_empty()
-            && filter.source.is_none_or(|peer| peers.connection(peer).is_some())
-            && core.requests.admit_recv().is_ok();
-        // SAFETY: the caller vouches for the memory.
-        plain.then(|| unsafe { core.requests.line_up(filter.pattern(), buffer) })?
-    }
-
-    /// # Safety
-    /// As for [`recv_raw`](Self::recv_raw).
+    /// As [`recv_raw`](Self::recv_raw), for any kind of buffer.
     #[inline(never)]
-    unsafe fn post_raw(&mut self, filter: Filter, buffer: &[Segment]) -> Result<Request> {
-        check_pieces(buffer)?;
-        // SAFETY: the caller vouches for the memory.
-        let memory = || unsafe { Scatter::new(buffer) };
-        self.post(&filter, Fate::Report, false, memory, |_| {})
+    pub fn recv_described(
+        &mut self,
+        filter: impl Into<Filter>,
+        buffer: Descriptor,
+    ) -> Result<Request> {
+        self.post_bufferless((filter.into(), Prospect::Nothing), Notify::Queue, |it| {
+            it.describe(buffer);
+            Role::Plain
+        })
     }
 
     /// Starts a receive that takes message after message into `buffer`, each at a multiple of 8
@@ -177,95 +153,100 @@ impl<R: RailSet> Endpoint<R> {
         buffer: Segment,
         min_free: usize,
     ) -> Result<Request> {
-        let filter = filter.into();
-        if filter.claim.is_some() {
+        let (filter, role) = (filter.into(), Role::Many { used: 0, min_free: min_free.max(1) });
+        if filter.is_claim() {
             return Err(Error::Invalid("a claim is for one message, not for many"));
         }
         // SAFETY: the caller vouches for the memory.
-        let memory = unsafe { Scatter::new(&[buffer]) };
-        self.post(&filter, Fate::Report, false, || memory, cast_as(Role::many(min_free)))
+        unsafe { self.post(filter, buffer, |_| role) }
+    }
+
+    /// # Safety
+    /// As for [`recv_raw`](Self::recv_raw).
+    #[inline(always)]
+    unsafe fn post(
+        &mut self,
+        filter: Filter,
+        memory: Segment,
+        adapt: impl FnOnce(&mut Entry) -> Role,
+    ) -> Result<Request> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.engine.post((filter, Prospect::Nothing), (Notify::Queue, false), memory, adapt)
+        }
+    }
+
+    fn post_bufferless(
+        &mut self,
+        wanted: (Filter, Prospect),
+        notify: Notify,
+        adapt: impl FnOnce(&mut Entry) -> Role,
+    ) -> Result<Request> {
+        // SAFETY: there is no memory.
+        unsafe { self.engine.post(wanted, (notify, false), Segment::EMPTY, adapt) }
     }
 
     /// The envelope of the message that a receive with `filter` would take now. It polls once if
     /// there is none.
     pub fn probe(&mut self, filter: impl Into<Filter>) -> Result<Option<Envelope>> {
-        Ok(self.peek(&filter.into())?.map(|claim| claim.envelope))
+        let filter = filter.into();
+        let before = self.engine.probe(&filter);
+        let has_changed = !matches!(before, Ok(Some(_))) && self.progress();
+        if has_changed && before.is_ok() { self.engine.probe(&filter) } else { before }
     }
 
-    /// As [`probe`](Self::probe), and keeps the message from every other receive.
+    /// As [`probe`](Self::probe), and keeps the message from every other receive. A long message
+    /// from a send with a deadline is fetched first, so it is found only by a later call.
     pub fn claim(&mut self, filter: impl Into<Filter>) -> Result<Option<Claim>> {
-        Ok(self.peek(&filter.into())?.inspect(|claim| self.engine.core.inbox.claim(claim.id)))
+        let filter = filter.into();
+        Ok(self.probe(filter)?.and_then(|_| self.engine.claim(&filter)))
+    }
+
+    /// Undoes [`Claim::to_bits`], for a claim of this endpoint that has not been used.
+    pub fn claim_from_bits(&mut self, bits: u64) -> Result<Claim> {
+        self.engine.claim_from_bits(bits)
     }
 
     /// Drops a claimed message. Its sender sees it as received.
     pub fn discard(&mut self, claim: Claim) -> Result<()> {
-        self.post(&claim.into(), Fate::Forget, false, Scatter::default, |_| {}).map(drop)
+        self.post_bufferless((claim.into(), Prospect::Nothing), Notify::Nobody, |_| Role::Plain)
+            .map(drop)
     }
 
-    fn peek(&mut self, filter: &Filter) -> Result<Option<Claim>> {
-        if filter.claim.is_some() {
-            return Err(Error::Invalid("the message is claimed already"));
-        }
-        let look =
-            |engine: &mut Engine<R>| engine.core.inbox.peek(filter.untagged, filter.pattern());
-        let found = look(&mut self.engine).or_else(|| {
-            self.progress();
-            look(&mut self.engine)
-        });
-        if let (None, Some(peer)) = (found, filter.source) {
-            self.engine.peers.reach(&mut self.engine.core, peer)?;
-        }
-        Ok(found.map(|(id, envelope)| Claim { id, envelope }))
+    /// As [`start_recv_lent`](Self::start_recv_lent), unless the receive would have to wait for a
+    /// message that another has given up on, when some other peer might be quicker.
+    pub(crate) fn start_recv_ready(&mut self, filter: Filter) -> Option<Result<Request>> {
+        let prospect =
+            if filter.is_open_to_all() { self.engine.prospect(&filter) } else { Prospect::Nothing };
+        (prospect != Prospect::Later)
+            .then(|| self.post_bufferless((filter, prospect), Notify::Queue, |_| Role::Lend))
     }
 
-    /// Opens a plain receive, lets `adapt` make more of it, and posts it.
-    #[inline(always)]
-    fn post(
-        &mut self,
-        filter: &Filter,
-        fate: Fate,
-        timed: bool,
-        memory: impl FnOnce() -> Scatter,
-        adapt: impl FnOnce(&mut Entry),
-    ) -> Result<Request> {
-        let Engine { core, peers, .. } = &mut self.engine;
-        core.requests.admit_recv()?;
-        if !filter.untagged && core.requests.lineup.is_waiting() {
-            core.disband_lineup();
-        }
-        let unusual = filter.claim.is_some()
-            || filter.source.is_some_and(|peer| peers.connection(peer).is_none());
-        let request =
-            core.requests.open_recv(fate, filter.source, (filter.untagged, timed), memory);
-        adapt(&mut core.requests[request.id()]);
-        if unusual {
-            return self.post_unusual(*filter, request);
-        }
-        inbox::post(core, peers, request.id(), filter.untagged, filter.pattern());
-        Ok(request)
+    /// Whether the receive `request` has its message, unless it has finished.
+    pub(crate) fn has_matched(&mut self, request: Request) -> Option<bool> {
+        self.engine.has_matched(request)
     }
 
-    /// Posts a receive for a claimed message, or from a peer that is not connected.
-    #[cold]
-    fn post_unusual(&mut self, filter: Filter, request: Request) -> Result<Request> {
-        let Engine { core, peers, .. } = &mut self.engine;
-        let reached = match (filter.claim, filter.source) {
-            (Some(claim), _) if core.inbox.is_claimed(claim) => {
-                inbox::post_claimed(core, peers, request.id(), claim);
-                return Ok(request);
+    /// Ends a receive from [`start_recv_lent`](Self::start_recv_lent) as if it had never been
+    /// posted. No completion follows.
+    pub(crate) fn take_back(&mut self, request: Request) {
+        match self.take(request) {
+            Ok(Some(Completion {
+                envelope: Some(it),
+                buffer: Buffer::Lent(payload),
+                result: Ok(()),
+                arrival,
+                ..
+            })) => {
+                self.put_back(it, arrival, payload);
             }
-            (None, Some(peer)) => peers.reach(core, peer).map(drop),
-            _ => Err(Error::Invalid("the claim is not from this endpoint, or has been used")),
-        };
-        if let Err(error @ Error::Invalid(_)) = reached {
-            core.requests.free(request.id());
-            return Err(error);
+            Ok(None) => _ = self.engine.give_up(request),
+            _ => {}
         }
-        // What a lost peer sent before can still be received.
-        inbox::post(core, peers, request.id(), filter.untagged, filter.pattern());
-        if let Err(error) = reached {
-            receive::withdraw(core, request.id(), error);
-        }
-        Ok(request)
+    }
+
+    /// Makes a lent message unexpected again, for the next receive that accepts it.
+    pub(crate) fn put_back(&mut self, envelope: Envelope, arrival: Arrival, payload: Lent) {
+        self.engine.put_back(envelope, arrival, payload);
     }
 }

@@ -2,20 +2,15 @@
 
 use std::{os::fd::BorrowedFd, time::Duration};
 
-use super::Endpoint;
-use crate::{
-    PeerId,
-    channel::Channel,
-    protocol::{Engine, express},
-    rail::RailSet,
-};
+use super::{Endpoint, borrowing::RECHECK};
+use crate::{callbacks, protocol::Engine, rail::RailSet};
 
 /// The polls between two looks at the clock.
 const POLLS_PER_LOOK: u32 = 64;
 /// About two microseconds of looks at one ring: enough for an answer from a distant core.
 const PEEKS: u32 = 1024;
 /// The most blocking receives in a row that end without a poll.
-const UNPOLLED: u32 = 32;
+const UNPOLLED: u32 = POLLS_PER_LOOK;
 /// How long nothing must happen before we ask whether another process wants the core.
 const SPIN: Duration = Duration::from_micros(20);
 /// How long nothing must happen before we sleep, on a core of our own and on a shared one.
@@ -29,8 +24,6 @@ const CROWD_MEMORY: u8 = 4;
 /// A yield that takes this long has gone to a process that keeps the core. Spinning before the next
 /// costs little beside that, and without it that process would get nearly all of the time.
 const HOGGED: Duration = Duration::from_millis(1);
-/// The longest sleep, so that ticks go on.
-const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Default)]
 pub(super) struct Waiter {
@@ -42,8 +35,6 @@ pub(super) struct Waiter {
     armed: bool,
     /// Receives that have watched one ring alone since the last that polled.
     unpolled: u32,
-    /// The last request that had been opened when the lineup was last watched.
-    watched: u32,
 }
 
 impl Waiter {
@@ -70,10 +61,26 @@ impl Waiter {
 }
 
 /// The clock of one blocking call. It starts when the call first has time to spare.
-#[derive(Default)]
-struct Watch {
+pub(super) struct Watch {
+    timeout: Option<Duration>,
     started: Option<Duration>,
     idle_since: Option<Duration>,
+}
+
+impl Watch {
+    #[inline(always)]
+    pub(super) fn new(timeout: Option<Duration>) -> Self {
+        Self { timeout, started: None, idle_since: None }
+    }
+
+    pub(super) fn has_deadline(&self) -> bool {
+        self.timeout.is_some()
+    }
+
+    pub(super) fn left(&mut self, now: Duration) -> Duration {
+        let spent = now.saturating_sub(*self.started.get_or_insert(now));
+        self.timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(spent))
+    }
 }
 
 impl<R: RailSet> Endpoint<R> {
@@ -81,35 +88,21 @@ impl<R: RailSet> Endpoint<R> {
     /// blocks.
     #[inline]
     pub fn progress(&mut self) -> bool {
-        self.watch_lineup() || self.poll_and_tick()
+        self.watch_ring() || self.poll_and_tick()
     }
 
-    /// Watches the ring that the first receive of the lineup waits on, and says whether that
-    /// brought a message. An answer is often about to come, and a poll would be late to see it.
-    /// This happens once for new requests, and for a quarter as long as in a blocking receive.
+    /// Watches the ring that the newest receive waits on, and says whether that brought a message.
+    /// An answer is often about to come, and a poll would be late to see it. This happens once for
+    /// new receives, and for a quarter as long as in a blocking one.
     #[inline(always)]
-    pub(super) fn watch_lineup(&mut self) -> bool {
-        let requests = &self.engine.core.requests;
-        requests.lineup.is_waiting()
-            && std::mem::replace(&mut self.waiter.watched, requests.last_opened())
-                != self.waiter.watched
-            && self.watch_ring()
-    }
-
-    #[inline(never)]
-    fn watch_ring(&mut self) -> bool {
-        let free = !self.engine.has_chores() && !self.waiter.armed;
-        let Engine { core, peers, .. } = &mut self.engine;
-        let source = core.requests.lineup.waiting().next().and_then(|first| first.source());
-        if free
-            && let Some(connection) = source.and_then(|peer| peers.connection_mut(PeerId(peer)))
-            && let Some(peeks) = self.waiter.peeks()
-            && express::fill_lineup(core, connection, 0, peeks.div_ceil(4)).any
-        {
-            return true;
+    pub(super) fn watch_ring(&mut self) -> bool {
+        let Some(peer) = self.engine.take_awaited() else { return false };
+        let peeks = self.waiter.peeks().filter(|_| !self.waiter.armed);
+        let any = peeks.is_some_and(|peeks| self.engine.watch(peer, peeks.div_ceil(4)));
+        if !any {
+            self.waiter.polls_now();
         }
-        self.waiter.polls_now();
-        false
+        any
     }
 
     #[inline]
@@ -117,37 +110,31 @@ impl<R: RailSet> Endpoint<R> {
         if self.waiter.armed {
             self.disarm();
         }
-        let active = self.poll();
+        self.waiter.polls_now();
+        let active = self.engine.poll();
+        self.resume_panic();
         if active {
             self.waiter.pauses = 0;
-            if !self.engine.core.counters.polls.is_multiple_of(POLLS_PER_LOOK.into()) {
+            if !self.engine.polls().is_multiple_of(POLLS_PER_LOOK.into()) {
                 return true;
             }
         }
-        (self.engine.tick_if_due() && self.poll()) | active
+        (self.engine.tick_if_due() && self.engine.poll()) | active
     }
 
-    /// The one copy of the engine's poll that all callers share.
-    #[inline(never)]
-    fn poll(&mut self) -> bool {
-        if self.engine.core.registers.log.is_some() {
-            return self.poll_and_log();
+    /// Lets a callback's panic go on, between two steps of the engine. A close is finished first.
+    #[inline(always)]
+    fn resume_panic(&self) {
+        if callbacks::may_have_panicked() && self.owner.is_some() {
+            callbacks::resume();
         }
-        self.engine.poll()
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn poll_and_log(&mut self) -> bool {
-        let _log = self.engine.core.registers.log.as_ref().map(tracing::dispatcher::set_default);
-        self.engine.poll()
     }
 
     /// Blocks until [`progress`](Self::progress) has something to do. Returns false if the timeout
     /// came first.
     pub fn park(&mut self, timeout: Option<Duration>) -> bool {
         let mut polled = false;
-        self.watch_lineup() || self.block_until(timeout, |_| std::mem::replace(&mut polled, true))
+        self.watch_ring() || self.block_until(timeout, |_| std::mem::replace(&mut polled, true))
     }
 
     /// For a caller that spins on [`progress`](Self::progress), when that found nothing: gives the
@@ -164,6 +151,15 @@ impl<R: RailSet> Endpoint<R> {
         }
     }
 
+    /// For a caller that yields by itself in place of [`pause`](Self::pause), which would find this
+    /// out: says that other threads want the core, so that no call spins on a peer. From
+    /// then on, long messages take the way that is least work.
+    #[inline]
+    pub fn assume_shared_core(&mut self) {
+        self.waiter.crowded = CROWD_MEMORY;
+        self.engine.share_core();
+    }
+
     /// Prepares for the caller to sleep on [`descriptor`](Self::descriptor), and returns for how
     /// long it may. `None` means that something has just happened instead. The next call that
     /// polls undoes this; a send or receive that is started meanwhile needs a new `arm`.
@@ -171,43 +167,31 @@ impl<R: RailSet> Endpoint<R> {
         if self.progress() {
             return None;
         }
-        self.rails_mut().set_sleeping(true);
+        self.engine.rails_mut().set_sleeping(true);
         self.waiter.armed = true;
-        (!self.poll()).then_some(LONGEST_SLEEP)
+        (!self.engine.poll()).then(|| self.engine.longest_sleep())
     }
 
     /// What becomes readable when an [armed](Self::arm) endpoint has something to do.
     pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        self.engine.core.fabric.rails.descriptor()
+        self.engine.rails().descriptor()
     }
 
     #[cold]
     fn disarm(&mut self) {
         self.waiter.armed = false;
-        self.rails_mut().set_sleeping(false);
-        let now = self.rails_mut().now();
+        self.engine.rails_mut().set_sleeping(false);
+        let now = self.engine.rails_mut().now();
         self.engine.tick(now);
     }
 
-    /// Offers the core to others if a send waits for credit from a peer that has no ring for us,
-    /// and so has a crowd of senders. Whichever ran beside that peer would otherwise get credit
-    /// after credit for a whole time slice.
-    pub(super) fn take_turns(&mut self, peer: PeerId) {
-        if let Some(connection) = self.engine.peers.connection(peer)
-            && !connection.backlog.is_empty()
-            && connection.channels.first().is_some_and(Channel::goes_without_ring)
-        {
-            self.yield_core();
-        }
-    }
-
     #[cold]
-    fn yield_core(&mut self) {
-        let rails = self.rails_mut();
+    pub(super) fn yield_core(&mut self) {
+        let rails = self.engine.rails_mut();
         let before = rails.precise_now();
         rails.yield_now();
         let took = rails.precise_now().saturating_sub(before);
-        self.waiter.yielded(took, || self.engine.core.fabric.rails.was_preempted());
+        self.waiter.yielded(took, || self.engine.rails_mut().was_preempted());
     }
 
     /// Polls until `done`, which is asked first and then whenever something has happened. Returns
@@ -216,25 +200,52 @@ impl<R: RailSet> Endpoint<R> {
     pub(super) fn block_until(
         &mut self,
         timeout: Option<Duration>,
+        done: impl FnMut(&mut Engine<R>) -> bool,
+    ) -> bool {
+        self.block_within(&mut Watch::new(timeout), done)
+    }
+
+    /// The same, for one of several waits that share a deadline.
+    #[inline(always)]
+    pub(super) fn block_within(
+        &mut self,
+        watch: &mut Watch,
         mut done: impl FnMut(&mut Engine<R>) -> bool,
     ) -> bool {
-        done(&mut self.engine) || self.poll_until(timeout, done)
+        done(&mut self.engine) || self.poll_until(watch, done)
+    }
+
+    /// The same, for something that may come with no event.
+    pub(super) fn recheck_until(
+        &mut self,
+        watch: &mut Watch,
+        mut done: impl FnMut(&mut Engine<R>) -> bool,
+    ) -> bool {
+        loop {
+            let left = watch.left(self.engine.rails().precise_now());
+            if self.block_until(Some(left.min(RECHECK)), &mut done) || done(&mut self.engine) {
+                return true;
+            }
+            if left <= RECHECK {
+                return false;
+            }
+        }
     }
 
     #[inline(never)]
     fn poll_until(
         &mut self,
-        timeout: Option<Duration>,
+        watch: &mut Watch,
         mut done: impl FnMut(&mut Engine<R>) -> bool,
     ) -> bool {
         if self.waiter.armed {
             self.disarm();
         }
-        let mut watch = Watch::default();
         loop {
-            let mut active = self.poll();
+            let mut active = self.engine.poll();
+            self.resume_panic();
             // Counted across calls, so that an endpoint that is never idle still ticks.
-            let look = self.engine.core.counters.polls.is_multiple_of(POLLS_PER_LOOK.into());
+            let look = self.engine.polls().is_multiple_of(POLLS_PER_LOOK.into());
             if active {
                 watch.idle_since = None;
                 if look {
@@ -244,9 +255,10 @@ impl<R: RailSet> Endpoint<R> {
                     return true;
                 }
             }
-            if look || (!active && self.waiter.crowded > 0) || timeout == Some(Duration::ZERO) {
+            let hurried = watch.timeout == Some(Duration::ZERO);
+            if look || (!active && self.waiter.crowded > 0) || hurried {
                 let in_time;
-                (in_time, active) = self.rest(&mut watch, timeout, active);
+                (in_time, active) = self.rest(watch, active);
                 if active && done(&mut self.engine) {
                     return true;
                 }
@@ -260,11 +272,10 @@ impl<R: RailSet> Endpoint<R> {
     /// Looks at the clock, and yields or sleeps if nothing has happened for long enough. Returns
     /// whether there is time left, and whether anything happened.
     #[inline(never)]
-    fn rest(&mut self, watch: &mut Watch, timeout: Option<Duration>, busy: bool) -> (bool, bool) {
-        let now = self.rails_mut().precise_now();
-        let spent = now.saturating_sub(*watch.started.get_or_insert(now));
-        let left = timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(spent));
-        let active = self.engine.tick_if_due() && self.poll();
+    fn rest(&mut self, watch: &mut Watch, busy: bool) -> (bool, bool) {
+        let now = self.engine.rails_mut().precise_now();
+        let left = watch.left(now);
+        let active = (self.engine.tick_if_due() || self.engine.has_chores()) && self.engine.poll();
         if active || busy || left.is_zero() {
             watch.idle_since = None;
             return (!left.is_zero(), active);
@@ -274,7 +285,7 @@ impl<R: RailSet> Endpoint<R> {
         if idle >= if crowded { CROWDED_DOZE } else { DOZE } {
             let limit = self.arm();
             match limit {
-                Some(limit) => self.rails_mut().sleep(limit.min(left)),
+                Some(limit) => self.engine.rails_mut().sleep(limit.min(left)),
                 None => watch.idle_since = None,
             }
             if self.waiter.armed {

@@ -1,6 +1,7 @@
 //! The owner of an endpoint that handles share.
 
 use std::{
+    collections::BTreeMap,
     fmt, io,
     os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
     sync::Arc,
@@ -15,7 +16,7 @@ use super::{
     receives::Receives,
 };
 use crate::{
-    Buffer, Endpoint, Request, Result,
+    Buffer, Endpoint, PeerEvent, Request, Result,
     rail::poller::{Interest, Owner, Poller},
 };
 
@@ -55,6 +56,8 @@ pub struct Driver {
     mailbox: Arc<Mailbox>,
     poller: Poller,
     armed: bool,
+    /// Something happened in the poll that comes with arming.
+    moved: bool,
 }
 
 /// What handles have asked for and not yet been given.
@@ -64,6 +67,8 @@ struct Work {
     /// The other requests.
     replies: HashMap<Request, (Ticket, Sender<Result<Buffer>>)>,
     requests: HashMap<Ticket, Request>,
+    /// Those that wait for news of a peer, oldest first.
+    watchers: BTreeMap<Ticket, Sender<PeerEvent>>,
     finished: bool,
     closing: Option<Closing>,
 }
@@ -75,7 +80,7 @@ impl Driver {
             poller.add(descriptor, Owner::Rail, Interest::IN)?;
         }
         let endpoint = Some(Box::new(endpoint));
-        Ok(Self { endpoint, work: Work::default(), mailbox, poller, armed: false })
+        Ok(Self { endpoint, work: Work::default(), mailbox, poller, armed: false, moved: false })
     }
 
     pub(super) fn mailbox(&self) -> Arc<Mailbox> {
@@ -95,7 +100,11 @@ impl Driver {
             self.work.answer(endpoint);
             busy = true;
         }
-        busy | endpoint.progress() | self.work.answer(endpoint)
+        let moved = endpoint.progress() | std::mem::take(&mut self.moved);
+        if moved {
+            self.work.receives.retry(endpoint);
+        }
+        busy | moved | self.work.answer(endpoint)
     }
 
     /// Prepares to wait. Gives the longest time for which the caller may wait for the descriptor
@@ -103,7 +112,9 @@ impl Driver {
     pub fn arm(&mut self) -> Option<Duration> {
         self.armed = true;
         if self.mailbox.sleep() && !self.is_finished() {
-            self.endpoint.as_mut()?.arm()
+            let limit = self.endpoint.as_mut()?.arm();
+            self.moved |= limit.is_none();
+            limit
         } else {
             None
         }
@@ -150,6 +161,11 @@ impl Work {
             }
             Command::Recv(waiter) => self.receives.start(endpoint, waiter),
             Command::DropRecv(ticket, answer) => self.receives.abandon(endpoint, ticket, answer),
+            Command::Watch(ticket, reply) => _ = self.watchers.insert(ticket, reply),
+            Command::DropWatch(ticket, mut answer) => {
+                self.watchers.remove(&ticket);
+                answer.try_recv().into_iter().flatten().for_each(|it| endpoint.put_back_event(it));
+            }
             Command::Finish(closing) => {
                 self.finished = true;
                 self.closing = self.closing.take().or(closing);
@@ -166,8 +182,14 @@ impl Work {
                 self.requests.remove(&ticket);
                 let _ = reply.send(completion.result.map(|()| completion.buffer));
             } else {
-                self.receives.complete(endpoint, completion);
+                self.receives.complete(completion);
             }
+        }
+        while let Some(watcher) = self.watchers.first_entry()
+            && let Some(event) = endpoint.next_peer_event()
+        {
+            any = true;
+            let _ = watcher.remove().send(event);
         }
         any
     }

@@ -15,7 +15,7 @@ use super::{
     receives::{Delivery, Waiter},
     signal::{Duty, Signal},
 };
-use crate::{Buffer, Endpoint, Request, Result};
+use crate::{Buffer, Endpoint, PeerEvent, Request, Result};
 
 /// The name of one future, in the order that futures began.
 pub type Ticket = u64;
@@ -34,6 +34,9 @@ pub enum Command {
     /// The future of a `Recv` was dropped. Its channel comes along, so that the driver alone
     /// decides whether a message is in it.
     DropRecv(Ticket, Receiver<Result<Delivery>>),
+    Watch(Ticket, Sender<PeerEvent>),
+    /// As `DropRecv`, for a `Watch`.
+    DropWatch(Ticket, Receiver<PeerEvent>),
     /// A handle closes the endpoint, or the last one was dropped.
     Finish(Option<Closing>),
 }

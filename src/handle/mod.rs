@@ -19,8 +19,8 @@ use self::{
     receives::Waiter,
 };
 use crate::{
-    Address, Buffer, Endpoint, Envelope, Error, Filter, Lent, PeerId, Place, Regions, Request,
-    Result, Stats, To,
+    Address, Buffer, Endpoint, Envelope, Error, Filter, Lent, PeerEvent, PeerId, Place, Regions,
+    Request, Result, Stats, To,
 };
 
 /// A message that a [`Handle`] has received.
@@ -93,6 +93,17 @@ impl Handle {
         self.call(move |endpoint| endpoint.insert(&address)).await?
     }
 
+    /// As [`Endpoint::forget`].
+    pub async fn forget(&self, peer: PeerId) -> Result<()> {
+        self.call(move |endpoint| endpoint.forget(peer)).await?
+    }
+
+    /// The next news of a peer that has joined, closed or failed: see
+    /// [`Endpoint::next_peer_event`]. Dropping the future loses none.
+    pub async fn peer_event(&self) -> Result<PeerEvent> {
+        self.ask(Command::Watch, Command::DropWatch).await
+    }
+
     /// As [`Endpoint::stats`].
     pub async fn stats(&self) -> Result<Stats> {
         self.call(|endpoint| endpoint.stats()).await
@@ -107,7 +118,7 @@ impl Handle {
         self.request(move |endpoint| endpoint.start_send(to, payload)).await.map(drop)
     }
 
-    /// Receives the next message that `filter` accepts, whatever its length.
+    /// Receives the next message that `filter` accepts, up to the `lend_limit` setting in length.
     ///
     /// Dropping the future loses nothing: a message that it had matched goes to the next receive
     /// that accepts it. So it is safe in a `select!` loop and under a timeout.

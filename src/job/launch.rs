@@ -14,11 +14,12 @@ use std::{
 
 use rustix::{
     event::{PollFd, PollFlags, poll},
-    io::{FdFlags, fcntl_setfd, retry_on_intr},
-    process::{self, Pid, PidfdFlags, Signal},
+    io::{Errno, FdFlags, fcntl_setfd, retry_on_intr},
+    process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions},
 };
 
 use super::{
+    hosts::LOCAL_SIZE,
     pmi::{self, LONGEST_LINE, send_line},
     server::{Reply, Server},
 };
@@ -84,9 +85,8 @@ pub fn launch(size: usize, mut command: impl FnMut(usize) -> Command) -> Result<
     }
     let mut ranks = Ranks(Vec::new());
     for rank in 0..size {
-        ranks.start(
-            command(rank).env(pmi::RANK, rank.to_string()).env(pmi::SIZE, size.to_string()),
-        )?;
+        let place = [(pmi::RANK, rank), (pmi::SIZE, size), (LOCAL_SIZE, size)];
+        ranks.start(command(rank).envs(place.map(|(name, value)| (name, value.to_string()))))?;
     }
     let mut server = Server::new(size);
     while ranks.0.iter().any(|rank| rank.running.is_some()) {
@@ -102,6 +102,23 @@ pub fn launch(size: usize, mut command: impl FnMut(usize) -> Command) -> Result<
         }
     }
     Ok(())
+}
+
+/// A descriptor that becomes ready when `child` has ended. It does not reap the child.
+fn watch(child: Pid) -> io::Result<OwnedFd> {
+    match process::pidfd_open(child, PidfdFlags::empty()) {
+        // Linux before 5.3, or a sandbox of that age.
+        Err(Errno::NOSYS | Errno::PERM) => {
+            let (ended, running) = io::pipe()?;
+            thread::Builder::new().stack_size(64 << 10).spawn(move || {
+                let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+                let _ = retry_on_intr(|| process::waitid(WaitId::Pid(child), options));
+                drop(running);
+            })?;
+            Ok(ended.into())
+        }
+        opened => Ok(opened?),
+    }
 }
 
 /// Makes the command's process inherit `socket`, and die with the calling thread.
@@ -130,11 +147,10 @@ impl Ranks {
             Some(libc::EMFILE | libc::ENFILE) => refused(source).into(),
             _ => LaunchError::Start { program: command.get_program().into(), source },
         })?;
-        let (running, outcome) =
-            match process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty()) {
-                Ok(descriptor) => (Some(descriptor), Ok(())),
-                Err(error) => (None, Err(refused(error.into()).into())),
-            };
+        let (running, outcome) = match watch(Pid::from_child(&child)) {
+            Ok(descriptor) => (Some(descriptor), Ok(())),
+            Err(error) => (None, Err(refused(error).into())),
+        };
         self.0.push(Rank { child, running, socket: Some(ours), unread: Vec::new() });
         outcome
     }

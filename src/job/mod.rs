@@ -1,16 +1,18 @@
 //! Processes that a launcher started together, and how they learn each other's addresses.
 
+mod descriptors;
+mod hosts;
 mod launch;
 mod pmi;
 mod server;
 
-use std::process::Command;
+use std::{env, process::Command};
 
 use hashbrown::HashMap;
 
-pub use self::launch::LaunchError;
 use self::pmi::Client;
-use crate::{Address, Endpoint, PeerId, Result};
+pub use self::{descriptors::raise_descriptor_limit, launch::LaunchError};
+use crate::{Address, Builder, Endpoint, PeerId, Result};
 
 /// This process's place among those that were started with it.
 ///
@@ -38,10 +40,27 @@ pub struct Job {
 }
 
 impl Job {
-    /// Opens an endpoint with the default settings, and [joins](Self::join) the job with it.
+    /// Opens an endpoint with the [job's defaults](Self::builder), and [joins](Self::join) with it.
     pub fn from_env() -> Result<(Self, Endpoint)> {
-        let mut endpoint = Endpoint::new()?;
+        let mut endpoint = Self::builder().open()?;
         Ok((Self::join(&mut endpoint)?, endpoint))
+    }
+
+    /// Begins the settings of an endpoint for this job.
+    ///
+    /// If the launcher says that the job has one host, `rails` defaults to `shm`, so nothing
+    /// listens on the network. `PREPOST_RAILS` and [`Builder::rails`] override that.
+    pub fn builder() -> Builder {
+        builder(hosts::size_on_one_host(variable).is_some())
+    }
+
+    /// As [`builder`](Self::builder), for an endpoint under an MPI library. It keeps the network
+    /// for a job that may spawn on other hosts: one that has a single rank, was spawned itself, or
+    /// has several hosts allocated. It also raises the process's soft limit on descriptors, which a
+    /// launcher cannot do for ranks on other hosts.
+    pub fn mpi_builder() -> Builder {
+        raise_descriptor_limit();
+        builder(hosts::stays_on_one_host(variable))
     }
 
     /// Waits for every rank to join, and inserts all their addresses into `endpoint`.
@@ -61,8 +80,10 @@ impl Job {
     /// Runs `command(rank)` for each of `size` ranks on this host, as one job, and waits for them.
     ///
     /// When a rank fails, the others get `SIGTERM`, and two seconds later `SIGKILL`. They are also
-    /// killed if the caller dies. A job has at most 4096 ranks.
+    /// killed if the caller dies. A job has at most 4096 ranks. The caller's soft limit on descriptors,
+    /// which they inherit, is raised.
     pub fn launch(size: usize, command: impl FnMut(usize) -> Command) -> Result<(), LaunchError> {
+        raise_descriptor_limit();
         launch::launch(size, command)
     }
 
@@ -90,4 +111,12 @@ impl Job {
     pub fn rank_of(&self, peer: PeerId) -> Option<usize> {
         self.ranks.get(&peer).copied()
     }
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok()
+}
+
+fn builder(one_host: bool) -> Builder {
+    Endpoint::builder().set_default("rails", if one_host { "shm" } else { "auto" })
 }

@@ -33,7 +33,7 @@ impl Buckets {
     fn slot(&self, key: Key) -> usize {
         let (run, within) = (key.tag / RUN as u64, key.tag as usize % RUN);
         let hash = (run ^ run >> 32).wrapping_mul(GOLDEN);
-        let hash = hash.wrapping_add(u64::from(key.source).wrapping_mul(ROOT_TWO));
+        let hash = hash.wrapping_add(key.source.wrapping_mul(ROOT_TWO));
         ((u128::from(hash) * self.slots.len() as u128) >> 64) as usize ^ within
     }
 
@@ -107,13 +107,28 @@ mod tests {
     fn keys_that_count_up_in_any_bits_of_the_tag_or_in_the_source_share_few_slots() {
         const KEYS: u32 = 10_000;
         for (shift, sources) in (0..50).flat_map(|shift| [1, 100, KEYS].map(|n| (shift, n))) {
-            let key_of =
-                |id: u32| Key { tag: u64::from(id / sources) << shift, source: id % sources };
+            let key_of = |id: u32| Key {
+                tag: u64::from(id / sources) << shift,
+                source: (id % sources).into(),
+            };
             let (mut buckets, mut chains) = (Buckets::default(), Chains::default());
             (0..KEYS).for_each(|id| buckets.push(&mut chains, id, key_of));
             assert!((0..KEYS).all(|id| buckets.first(&chains, key_of(id), key_of) == Some(id)));
             let used = buckets.slots.iter().filter(|&&head| head != NONE).count();
             assert!(used > KEYS as usize / 8, "{used} slots for a shift of {shift}");
         }
+    }
+
+    #[test]
+    fn keys_that_come_and_go_do_not_grow_the_table() {
+        let (mut buckets, mut chains) = (Buckets::default(), Chains::default());
+        for tag in 0..1000 {
+            let key_of = |_| Key { tag, source: 0 };
+            buckets.push(&mut chains, 0, key_of);
+            assert!(!buckets.is_empty());
+            buckets.remove(&mut chains, 0, key_of);
+            assert!(buckets.is_empty());
+        }
+        assert_eq!(buckets.slots.len(), RUN);
     }
 }

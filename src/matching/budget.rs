@@ -1,34 +1,40 @@
 //! The receiver's account of the memory that unexpected messages may take.
 //!
-//! A sender pays for each eager message out of an allowance that we granted. What peers hold and
+//! A sender pays for each message or envelope out of eager credit that we granted. What peers hold and
 //! what they have been allowed, each beyond its floor, never add up to more than the limit.
 
 use std::time::Duration;
 
-use crate::{PeerId, limits};
+use crate::{PeerId, hints::cold_path, limits};
 
-/// The allowance that a peer has without a grant, and that it can always get back.
-pub const ALLOWANCE_FLOOR: u64 = 8 << 10;
+/// The eager credit that a peer has without a grant, and that it can always get back.
+pub const EAGER_CREDIT_FLOOR: u64 = 8 << 10;
 /// The longest payload that is kept within a message's entry, with no vbuf.
 pub const INLINE: usize = 24;
 /// What a message costs beyond its vbuf: its entry, and its place in the indexes.
 const OVERHEAD: u64 = 128;
-/// The first allowance that is granted. It doubles with each grant.
+/// What the envelope of a rendezvous costs: as much again for the ways to find it by its send.
+pub const ENVELOPE: u64 = 2 * OVERHEAD;
+/// The first eager credit that is granted. It doubles with each grant.
 const FIRST_TARGET: u64 = 128 << 10;
 /// A smaller grant is not worth a frame.
-const LEAST_GRANT: u64 = ALLOWANCE_FLOOR / 4;
+const LEAST_GRANT: u64 = EAGER_CREDIT_FLOOR / 4;
 /// How long a peer must be out of budget, with nothing matched, before the overdraft begins.
 const PATIENCE: Duration = Duration::from_millis(200);
 
 /// What an eager message of `len` bytes costs. Both ends work it out alike.
 #[inline(always)]
 pub fn charge(len: usize) -> u64 {
-    if len <= INLINE { OVERHEAD } else { OVERHEAD + len.next_power_of_two().max(64) as u64 }
+    if len <= INLINE {
+        return OVERHEAD;
+    }
+    cold_path();
+    OVERHEAD + len.next_power_of_two().max(64) as u64
 }
 
 #[derive(Clone, Debug, Default)]
 struct Account {
-    /// The allowance that the peer has not spent, as far as we have seen.
+    /// The eager credit that the peer has not spent, as far as we have seen.
     open: u64,
     /// Below this, `open` is topped up.
     low: u64,
@@ -45,6 +51,10 @@ struct Account {
     due: bool,
     /// It is in the `hungry` list.
     hungry: bool,
+    /// It is in the `unsettled` list.
+    unsettled: bool,
+    /// It is so, and a further refund needs nothing but counting.
+    calm: bool,
 }
 
 impl Account {
@@ -72,6 +82,8 @@ pub struct Budget {
     freed: u64,
     due: Vec<PeerId>,
     hungry: Vec<PeerId>,
+    /// The peers that have had refunds which the totals do not show yet.
+    unsettled: Vec<PeerId>,
 }
 
 impl Budget {
@@ -86,10 +98,10 @@ impl Budget {
             self.accounts.resize(peer.index() + 1, Account::default());
         }
         let account = &mut self.accounts[peer.index()];
-        (account.open, account.low) = (ALLOWANCE_FLOOR, ALLOWANCE_FLOOR / 2);
+        (account.open, account.low) = (EAGER_CREDIT_FLOOR, EAGER_CREDIT_FLOOR / 2);
     }
 
-    /// Takes back the allowance of a peer that is gone. What it sent stays charged.
+    /// Takes back the eager credit of a peer that is gone. What it sent stays charged.
     pub fn close(&mut self, peer: PeerId) {
         let account = &mut self.accounts[peer.index()];
         // It stays among the hungry until the next round, and must not overdraw meanwhile.
@@ -102,9 +114,14 @@ impl Budget {
         self.accounts.iter().map(|account| account.held).sum()
     }
 
-    /// The charges of a peer's unexpected messages, and its unspent allowance.
+    /// The charges of a peer's unexpected messages, and its unspent eager credit.
     pub fn standing(&self, peer: PeerId) -> (u64, u64) {
         self.accounts.get(peer.index()).map_or((0, 0), |account| (account.held, account.open))
+    }
+
+    /// Whether nothing is left of a closed peer's account, so that another peer may have it.
+    pub fn is_clear(&self, peer: PeerId) -> bool {
+        self.accounts.get(peer.index()).is_none_or(|it| it.held == 0 && !it.due && !it.hungry)
     }
 
     /// By how much the overdraft has raised the limit.
@@ -112,13 +129,14 @@ impl Budget {
         self.overdrawn
     }
 
-    /// Pays for an eager message. Returns false if the peer had no allowance for it.
+    /// Pays for an eager message. Returns false if the peer had no eager credit for it.
     #[inline(always)]
     pub fn spend(&mut self, peer: PeerId, charge: u64) -> bool {
         let account = &mut self.accounts[peer.index()];
         let Some(open) = account.open.checked_sub(charge) else { return false };
         account.open = open;
         if open < account.low {
+            cold_path();
             self.mark_due(peer);
         }
         true
@@ -137,25 +155,59 @@ impl Budget {
         }
     }
 
-    /// Charges for a message that is kept, after [`spend`](Self::spend) or within
-    /// [`room`](Self::room).
-    #[inline]
-    pub fn hold(&mut self, peer: PeerId, charge: u64) {
+    /// Has a peer that is short served again without waiting for its round.
+    pub fn remind(&mut self, peer: PeerId) {
+        if self.accounts.get(peer.index()).is_some_and(|it| it.hungry && it.target != 0) {
+            self.mark_due(peer);
+        }
+    }
+
+    /// Charges for a message that is kept, after [`spend`](Self::spend). The totals may lag: they
+    /// still count it as allowed, which leaves others no more room than they have.
+    #[inline(always)]
+    pub fn keep(&mut self, peer: PeerId, charge: u64) {
         self.accounts[peer.index()].held += charge;
+    }
+
+    /// Charges for a message that is kept within [`room`](Self::room).
+    pub fn hold(&mut self, peer: PeerId, charge: u64) {
+        self.keep(peer, charge);
         self.settle(peer);
     }
 
-    /// Undoes [`hold`](Self::hold).
-    #[inline]
+    /// Undoes [`keep`](Self::keep) or [`hold`](Self::hold).
+    #[inline(always)]
     pub fn refund(&mut self, peer: PeerId, charge: u64) {
         let account = &mut self.accounts[peer.index()];
         account.held -= charge;
-        account.stuck = Duration::ZERO;
         self.freed += charge;
-        if account.hungry && account.held < ALLOWANCE_FLOOR {
+        if !account.calm {
+            cold_path();
+            self.note_refund(peer, charge);
+        }
+    }
+
+    #[inline(never)]
+    fn note_refund(&mut self, peer: PeerId, charge: u64) {
+        let account = &mut self.accounts[peer.index()];
+        account.calm = !account.hungry && account.overdraft == 0;
+        if !std::mem::replace(&mut account.unsettled, true) {
+            self.unsettled.push(peer);
+        }
+        account.stuck = Duration::ZERO;
+        if account.hungry && account.held < EAGER_CREDIT_FLOOR {
             self.mark_due(peer);
         }
         self.repay(peer, charge);
+    }
+
+    /// Brings the totals up to date, before `peer` is given anything.
+    fn settle_all(&mut self, peer: PeerId) {
+        while let Some(other) = self.unsettled.pop() {
+            let account = &mut self.accounts[other.index()];
+            (account.unsettled, account.calm) = (false, false);
+            self.settle(other);
+        }
         self.settle(peer);
     }
 
@@ -163,17 +215,17 @@ impl Budget {
     #[inline]
     fn repay(&mut self, peer: PeerId, bytes: u64) {
         let account = &mut self.accounts[peer.index()];
-        let used = (account.held + account.open).saturating_sub(ALLOWANCE_FLOOR);
+        let used = (account.held + account.open).saturating_sub(EAGER_CREDIT_FLOOR);
         let left = account.overdraft.saturating_sub(bytes).min(used);
         self.overdrawn -= std::mem::replace(&mut account.overdraft, left) - left;
     }
 
-    /// The peer gave back allowance. Returns false if it had not that much.
+    /// The peer gave back eager credit. Returns false if it had not that much.
     pub fn take_back(&mut self, peer: PeerId, bytes: u64) -> bool {
         let account = &mut self.accounts[peer.index()];
         let Some(open) = account.open.checked_sub(bytes) else { return false };
         account.open = open;
-        self.rest(peer, ALLOWANCE_FLOOR / 2);
+        self.rest(peer, EAGER_CREDIT_FLOOR / 2);
         true
     }
 
@@ -192,8 +244,9 @@ impl Budget {
     #[inline]
     fn settle(&mut self, peer: PeerId) {
         let account = &mut self.accounts[peer.index()];
-        let held_over = account.held.saturating_sub(ALLOWANCE_FLOOR);
-        let open_over = (account.held + account.open).saturating_sub(ALLOWANCE_FLOOR) - held_over;
+        let held_over = account.held.saturating_sub(EAGER_CREDIT_FLOOR);
+        let open_over =
+            (account.held + account.open).saturating_sub(EAGER_CREDIT_FLOOR) - held_over;
         self.held_over = self.held_over - account.held_over + held_over;
         self.open_over = self.open_over - account.open_over + open_over;
         (account.held_over, account.open_over) = (held_over, open_over);
@@ -213,21 +266,21 @@ impl Budget {
         let account = &self.accounts[peer.index()];
         let tied = account.held + account.open;
         let most = if fair { self.share().saturating_sub(tied) } else { u64::MAX };
-        ALLOWANCE_FLOOR.saturating_sub(tied).saturating_add(common.min(most))
+        EAGER_CREDIT_FLOOR.saturating_sub(tied).saturating_add(common.min(most))
     }
 
-    /// How much can be held for a peer that has not paid: for payloads that it parked.
+    /// How much can be held for a peer that has not paid: for payloads that it deferred.
     pub fn room(&mut self, peer: PeerId, fair: bool) -> u64 {
-        self.settle(peer);
+        self.settle_all(peer);
         self.within(peer, self.unheld().saturating_sub(self.open_over), fair)
     }
 
-    /// Raises a peer's allowance if it is low, and returns by how much. Allowances take at most
+    /// Raises a peer's eager credit if it is low, and returns by how much. Eager credit takes at most
     /// half of what is not held, since a peer that stops polling cannot give one back.
     pub fn top_up(&mut self, peer: PeerId, fair: bool) -> u64 {
-        self.settle(peer);
+        self.settle_all(peer);
         let room = self.within(peer, (self.unheld() / 2).saturating_sub(self.open_over), fair);
-        let most = (self.limit / 8).min(self.share() / 2).max(ALLOWANCE_FLOOR);
+        let most = (self.limit / 8).min(self.share() / 2).max(EAGER_CREDIT_FLOOR);
         let account = &mut self.accounts[peer.index()];
         if account.open >= account.low || account.target == 0 {
             return 0;
@@ -267,9 +320,10 @@ impl Budget {
     }
 
     /// Puts a peer that has been served among the hungry, if it still wants more.
-    pub fn served(&mut self, peer: PeerId, has_parked: bool) {
+    pub fn served(&mut self, peer: PeerId, has_deferred: bool) {
         let account = &mut self.accounts[peer.index()];
-        if !has_parked && account.open >= account.low {
+        account.calm = false;
+        if !has_deferred && account.open >= account.low {
             account.note_relief();
             self.repay(peer, 0);
         } else if !std::mem::replace(&mut account.hungry, true) {
@@ -288,10 +342,15 @@ impl Budget {
     }
 
     /// Raises the limit at `rate` bytes a second for peers that are out of budget while none of
-    /// their messages is matched. `has_parked` says whether a peer has payloads waiting.
-    pub fn overdraw(&mut self, rate: u64, elapsed: Duration, has_parked: impl Fn(PeerId) -> bool) {
+    /// their messages is matched. `has_deferred` says whether a peer has payloads waiting.
+    pub fn overdraw(
+        &mut self,
+        rate: u64,
+        elapsed: Duration,
+        has_deferred: impl Fn(PeerId) -> bool,
+    ) {
         let is_out =
-            |peer, account: &Account| account.open < charge(limits::TRY_SEND) || has_parked(peer);
+            |peer, account: &Account| account.open < charge(limits::TRY_SEND) || has_deferred(peer);
         let mut stuck = 0;
         for &peer in &self.hungry {
             let account = &mut self.accounts[peer.index()];
@@ -312,3 +371,6 @@ impl Budget {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -30,11 +30,6 @@ impl Chains {
         if next == head { NONE } else { next }
     }
 
-    /// What comes before `id`. Before the head comes the last.
-    pub fn before(&self, id: u32) -> u32 {
-        self.0[id as usize].prev
-    }
-
     #[inline(always)]
     pub fn neighbour(&self, id: u32) -> u32 {
         self.0[id as usize].neighbour

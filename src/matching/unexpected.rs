@@ -1,12 +1,11 @@
 //! The messages that wait for a receive.
 
-use slab::Slab;
-
 use super::{
     GLANCE, Key, Pattern, Shape,
     buckets::Buckets,
     chains::{Chains, NONE},
 };
+use crate::hints::{cold_path, spill};
 
 /// The most indexes that are kept up. Each costs memory for every message that it covers.
 const MAX_SHAPES: usize = 32;
@@ -24,7 +23,8 @@ struct Index {
 /// but matches nothing.
 #[derive(Debug)]
 pub struct Unexpected<T> {
-    entries: Slab<(Key, T)>,
+    entries: Vec<Option<(Key, T)>>,
+    vacant: Vec<u32>,
     order: Chains,
     head: u32,
     indexes: Vec<Index>,
@@ -32,43 +32,75 @@ pub struct Unexpected<T> {
 
 impl<T> Default for Unexpected<T> {
     fn default() -> Self {
-        Self { entries: Slab::new(), order: Chains::default(), head: NONE, indexes: Vec::new() }
+        let (entries, vacant, order, indexes) = Default::default();
+        Self { entries, vacant, order, head: NONE, indexes }
     }
 }
 
 impl<T> Unexpected<T> {
     /// The number of messages, unlinked ones included.
     pub fn len(&self) -> usize {
-        self.entries.len()
+        self.entries.len() - self.vacant.len()
     }
 
-    /// Whether there are none.
+    /// Whether none can match.
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.head == NONE
     }
 
     /// The messages that can match, oldest first.
     pub fn iter(&self) -> impl Iterator<Item = &(Key, T)> {
-        self.order.iter(self.head).map(|id| &self.entries[id as usize])
+        self.order.iter(self.head).filter_map(|id| self.entries[id as usize].as_ref())
+    }
+
+    /// The oldest message that can match.
+    pub fn first(&self) -> Option<u32> {
+        (self.head != NONE).then_some(self.head)
     }
 
     /// The message `id`.
     #[inline]
     pub fn get_mut(&mut self, id: u32) -> Option<(Key, &mut T)> {
-        self.entries.get_mut(id as usize).map(|(key, value)| (*key, value))
+        self.entries.get_mut(id as usize)?.as_mut().map(|(key, value)| (*key, value))
     }
 
-    /// Whether the message `id` can match.
-    pub fn is_linked(&self, id: u32) -> bool {
-        self.order.contains(id)
+    #[inline(always)]
+    fn insert(&mut self, key: Key, value: T) -> u32 {
+        let id = self.vacant.pop().unwrap_or_else(|| {
+            self.entries.push(None);
+            self.entries.len() as u32 - 1
+        });
+        std::mem::forget(self.entries[id as usize].replace((key, value)));
+        id
     }
 
     /// Adds a message behind all others, and returns its id.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, key: Key, value: T) -> u32 {
-        let id = self.entries.insert((key, value)) as u32;
+        let id = self.insert(key, value);
         self.order.push(&mut self.head, id);
-        for index in self.indexes.iter_mut().filter(|index| index.frontier == NONE) {
+        for index in &mut self.indexes {
+            cold_path();
+            index.frontier = if index.frontier == NONE { id } else { index.frontier };
+        }
+        id
+    }
+
+    /// Adds a message ahead of the first that `is_later`, and returns its id.
+    pub fn restore(&mut self, key: Key, value: T, is_later: impl Fn(&T) -> bool) -> u32 {
+        let later = self
+            .order
+            .iter(self.head)
+            .find(|&id| self.entries[id as usize].as_ref().is_some_and(|it| is_later(&it.1)));
+        let Some(mut next) = later else { return self.push(key, value) };
+        let id = self.insert(key, value);
+        self.order.push(&mut next, id);
+        if self.head == next {
+            self.head = id;
+        }
+        self.indexes.retain(|index| !index.chains.contains(next));
+        for index in self.indexes.iter_mut().filter(|index| index.frontier == next) {
             index.frontier = id;
         }
         id
@@ -77,25 +109,42 @@ impl<T> Unexpected<T> {
     /// The oldest message that `pattern` accepts.
     #[inline(always)]
     pub fn find(&mut self, pattern: Pattern) -> Option<u32> {
-        if self.head == NONE { None } else { self.search(pattern) }
+        if pattern.accepts(key(&self.entries, self.head)?) {
+            Some(self.head)
+        } else {
+            self.search(spill(pattern))
+        }
     }
 
     #[inline(never)]
     fn search(&mut self, pattern: Pattern) -> Option<u32> {
+        self.find_where(pattern, |_| true)
+    }
+
+    /// The oldest such message that is `usable`. Each that is not costs time.
+    #[inline(always)]
+    pub fn find_where(&mut self, pattern: Pattern, usable: impl Fn(&T) -> bool) -> Option<u32> {
+        let fits = |entries: &[Option<(Key, T)>], id: u32| {
+            let (key, value) = entries.get(id as usize)?.as_ref()?;
+            Some(pattern.accepts(*key) && usable(value))
+        };
         let mut id = self.head;
         for _ in 0..GLANCE {
-            if pattern.accepts(self.entries.get(id as usize)?.0) {
+            if fits(&self.entries, id)? {
                 return Some(id);
             }
             id = self.order.after(self.head, id);
         }
         let at = self.index_for(pattern.shape);
         let index = &mut self.indexes[at];
-        let key_of = |id: u32| pattern.shape.of(self.entries[id as usize].0);
-        if let Some(found) = index.buckets.first(&index.chains, pattern.key, key_of) {
+        let key_of = |id: u32| pattern.shape.of(key(&self.entries, id).unwrap_or_default());
+        if let Some(first) = index.buckets.first(&index.chains, pattern.key, key_of)
+            && let Some(found) =
+                index.chains.iter(first).find(|&id| fits(&self.entries, id) == Some(true))
+        {
             return Some(found);
         }
-        while !pattern.accepts(self.entries.get(index.frontier as usize)?.0) {
+        while !fits(&self.entries, index.frontier)? {
             index.buckets.push(&mut index.chains, index.frontier, key_of);
             index.frontier = self.order.after(self.head, index.frontier);
         }
@@ -113,53 +162,55 @@ impl<T> Unexpected<T> {
         })
     }
 
-    /// The message with exactly this key that `wanted` picks. The search works inwards from the
-    /// oldest and the newest such message.
-    pub fn pick(&mut self, key: Key, wanted: impl Fn(&T) -> bool) -> Option<u32> {
-        let shape = Pattern::new(Some(key.source), key.tag, 0).shape;
-        let at = self.index_for(shape);
-        let index = &mut self.indexes[at];
-        let key_of = |id: u32| self.entries[id as usize].0;
-        while index.frontier != NONE {
-            index.buckets.push(&mut index.chains, index.frontier, key_of);
-            index.frontier = self.order.after(self.head, index.frontier);
+    /// Stops the message `id` from matching.
+    #[inline(always)]
+    pub fn unlink(&mut self, id: u32) {
+        if self.order.contains(id) {
+            if !self.indexes.is_empty() {
+                self.unindex(id);
+            }
+            self.order.remove(&mut self.head, id);
         }
-        let oldest = index.buckets.first(&index.chains, key, key_of)?;
-        let mut back = oldest;
-        let mut both_ways = index.chains.iter(oldest).flat_map(|front| {
-            back = index.chains.before(back);
-            [front, back]
-        });
-        both_ways.find(|&id| wanted(&self.entries[id as usize].1))
     }
 
-    /// Stops the message `id` from matching.
-    #[inline]
-    pub fn unlink(&mut self, id: u32) {
-        if !self.order.contains(id) {
-            return;
-        }
+    #[inline(never)]
+    fn unindex(&mut self, id: u32) {
         for Index { shape, chains, buckets, frontier } in &mut self.indexes {
             if chains.contains(id) {
-                buckets.remove(chains, id, |id| shape.of(self.entries[id as usize].0));
+                buckets
+                    .remove(chains, id, |id| shape.of(key(&self.entries, id).unwrap_or_default()));
             } else if *frontier == id {
                 *frontier = self.order.after(self.head, id);
             }
         }
-        self.order.remove(&mut self.head, id);
     }
 
-    /// Takes out the message `id`, which exists.
-    #[inline]
-    pub fn remove(&mut self, id: u32) -> (Key, T) {
+    /// Takes out the message `id`.
+    #[inline(always)]
+    pub fn remove(&mut self, id: u32) -> Option<(Key, T)> {
         self.unlink(id);
-        self.entries.remove(id as usize)
+        let entry = self.entries.get_mut(id as usize)?.take()?;
+        self.vacant.push(id);
+        Some(entry)
+    }
+
+    /// As [`remove`](Self::remove), for a message that exists and whose value needs no drop.
+    #[inline(always)]
+    pub fn forget(&mut self, id: u32) {
+        self.unlink(id);
+        std::mem::forget(self.entries[id as usize].take());
+        self.vacant.push(id);
     }
 
     /// Frees the tables, if they are empty.
     pub fn trim(&mut self) {
-        if self.is_empty() {
+        if self.entries.len() == self.vacant.len() {
             *self = Self::default();
         }
     }
+}
+
+#[inline(always)]
+fn key<T>(entries: &[Option<(Key, T)>], id: u32) -> Option<Key> {
+    entries.get(id as usize)?.as_ref().map(|entry| entry.0)
 }

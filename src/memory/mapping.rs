@@ -2,9 +2,10 @@
 #![allow(unsafe_code)]
 
 use std::{
+    fs::File,
     io,
     ops::Range,
-    os::fd::{AsFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, OwnedFd},
     ptr::{self, NonNull},
 };
 
@@ -31,9 +32,19 @@ impl Mapping {
         Self::create_sealed(name, len, SealFlags::empty())
     }
 
-    /// As [`create`](Self::create), but only this mapping can ever write the file.
+    /// As [`create`](Self::create), but only this mapping can ever write the file. Linux has no
+    /// such seal before 5.1, so there the descriptor is one that can only read.
     pub fn create_for_readers(name: &str, len: usize) -> io::Result<(Self, OwnedFd)> {
-        Self::create_sealed(name, len, SealFlags::FUTURE_WRITE)
+        match Self::create_sealed(name, len, SealFlags::FUTURE_WRITE) {
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
+                let (mapping, file) = Self::create(name, len)?;
+                // Or whoever gets it could open it again for writing, as we do for reading.
+                fs::fchmod(&file, fs::Mode::RUSR)?;
+                let reader = File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+                Ok((mapping, reader.into()))
+            }
+            made => made,
+        }
     }
 
     fn create_sealed(name: &str, len: usize, seals: SealFlags) -> io::Result<(Self, OwnedFd)> {
@@ -77,20 +88,24 @@ impl Mapping {
         self.len
     }
 
-    /// Maps the pages of `range`, which begins at one, now and not at their first use.
+    /// Maps the pages of `range`, now and not at their first use.
     pub fn populate(&self, range: Range<usize>) {
+        let range = range.start - range.start % rustix::param::page_size()..range.end;
         let (start, len) = (self.start.as_ptr().wrapping_add(range.start), range.len());
         // SAFETY: this changes no contents. A failure only leaves the pages for later.
         let _ = unsafe { mm::madvise(start.cast(), len, Advice::LinuxPopulateWrite) };
     }
 
     /// Gives the whole pages within `range` back to the system. They read as zero afterwards.
-    pub fn discard(&self, range: Range<usize>) {
+    ///
+    /// # Safety
+    /// No reference to those bytes may be in use, other than to atomics.
+    pub unsafe fn discard(&self, range: Range<usize>) {
         let page = rustix::param::page_size();
         let (from, to) =
             (range.start.next_multiple_of(page), range.end.min(self.len) / page * page);
         if from < to {
-            // SAFETY: the range is within the mapping, whose users expect it to change under them.
+            // SAFETY: the range is within the mapping, and the caller lets its contents change.
             // A failure only leaves the pages in place.
             let _ = unsafe {
                 mm::madvise(self.start.add(from).as_ptr().cast(), to - from, Advice::LinuxRemove)

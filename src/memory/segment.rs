@@ -16,6 +16,10 @@ unsafe impl Send for Segment {}
 // SAFETY: as above.
 unsafe impl Sync for Segment {}
 
+impl Segment {
+    pub(crate) const EMPTY: Self = Self { ptr: std::ptr::null_mut(), len: 0 };
+}
+
 impl From<&[u8]> for Segment {
     /// A segment that may only be read.
     #[inline]
@@ -28,5 +32,11 @@ impl From<&mut [u8]> for Segment {
     #[inline]
     fn from(bytes: &mut [u8]) -> Self {
         Self { ptr: bytes.as_mut_ptr(), len: bytes.len() }
+    }
+}
+
+impl Segment {
+    pub(crate) fn addresses(self) -> std::ops::Range<usize> {
+        self.ptr.addr()..self.ptr.addr().saturating_add(self.len)
     }
 }

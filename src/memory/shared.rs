@@ -18,7 +18,7 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{Mapping, Segment};
+use super::{Mapping, Segment, steady};
 use crate::{Error, Result, limits};
 
 /// The blocks of the process by address, and how many there are.
@@ -34,7 +34,7 @@ pub struct Block {
     pub key: u32,
     /// Where it is in this process.
     pub mapping: Mapping,
-    /// What a peer maps. It is sealed against any further mapping for writing.
+    /// What a peer maps. It cannot be mapped for writing.
     pub file: OwnedFd,
 }
 
@@ -63,12 +63,13 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
+        steady::release(self.address()..self.address() + self.mapping.size());
         FREED.fetch_add(1, Release);
     }
 }
 
 /// Memory to send from, which a peer on the `shm` rail reads with one plain copy and no system
-/// call. That works where `process_vm_readv` is forbidden too.
+/// call. That works where `process_vm_readv` is forbidden too. On verbs, it is registered once.
 ///
 /// It is an ordinary slice, zero at first, and any part of it can be given to any send. A peer that
 /// has read part of it directly can read all of it. None can write it through its mapping.

@@ -6,6 +6,7 @@
 
 use std::{marker::PhantomData, ptr};
 
+use super::Segment;
 use crate::wire::{Sink, Source};
 
 /// The shortest copy that can gain by going past the cache.
@@ -70,6 +71,10 @@ impl<'a> Span<'a> {
         Self { len: count.min(self.len), ..self }
     }
 
+    pub(super) fn segment(self) -> Segment {
+        Segment { ptr: self.ptr.cast_mut(), len: self.len }
+    }
+
     /// A private copy.
     pub fn to_vec(self) -> Vec<u8> {
         let mut bytes = vec![0; self.len];
@@ -115,6 +120,10 @@ impl<'a> SpanMut<'a> {
     #[inline]
     pub fn first(self, count: usize) -> Self {
         Self { len: count.min(self.len), ..self }
+    }
+
+    pub(super) fn segment(&self) -> Segment {
+        Segment { ptr: self.ptr, len: self.len }
     }
 
     /// The same bytes, to write for a while without moving this span on.

@@ -3,29 +3,36 @@
 use std::time::Duration;
 
 use super::{
-    Core, allowance, connection::Peers, failover, incoming, links, one_sided, outgoing, rendezvous,
+    Agenda, Peers, Request, Requests, Shared, Work, bulk, one_sided,
+    peer::{failover, links},
+    progress_sends,
+    receive::{self, Matcher},
+    send,
 };
 use crate::{
-    PeerId,
-    address::Identity,
+    Cause, PeerId, Result,
+    channel::Transport,
     error::Fault,
     ids::LinkId,
     rail::{Event, RailSet},
     settings::Settings,
-    status::Page,
+    status::{Page, StatsFile},
 };
 
 /// The least time between two ticks.
 const TICK: Duration = Duration::from_millis(2);
 /// The most time that one tick counts towards the overdraft. More means that we were not polling.
 const LONGEST_TICK: Duration = Duration::from_millis(100);
+/// The longest sleep, so that ticks go on.
+const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 
-/// An endpoint without its API.
+/// An endpoint without its API, and without any waiting.
 pub struct Engine<R> {
-    pub peers: Peers,
-    pub core: Core<R>,
-    /// Where other processes can see its state.
-    pub page: Option<Page>,
+    pub(super) peers: Peers,
+    pub(super) shared: Shared<R>,
+    /// Where other processes can see its state, and where its counters outlast it.
+    pub(super) page: Option<Page>,
+    pub(super) stats_file: Option<StatsFile>,
     last_review: Duration,
     warned_of_overdraft: bool,
     /// An empty list that keeps its allocation.
@@ -35,30 +42,77 @@ pub struct Engine<R> {
 impl<R: RailSet> Engine<R> {
     pub fn new(rails: R, settings: Settings) -> Self {
         let now = rails.now();
-        Self {
-            peers: Peers::default(),
-            core: Core::new(rails, settings, now),
-            page: None,
-            last_review: now,
-            warned_of_overdraft: false,
-            spare: Vec::new(),
-        }
+        // What tells the names that this endpoint gives out from those of another.
+        let mark = (rails.address().identity().0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32;
+        let shared = Shared {
+            requests: Requests::new(mark),
+            matcher: Matcher::new(&settings, mark),
+            transport: Transport::new(rails, settings),
+            one_sided: Default::default(),
+            registers: Default::default(),
+            counters: Default::default(),
+            agenda: Agenda { last_tick: now, ..Agenda::default() },
+        };
+        let (page, stats_file, warned_of_overdraft, spare) = Default::default();
+        let (peers, last_review) = (Peers::new(mark), now);
+        Self { peers, shared, page, stats_file, last_review, warned_of_overdraft, spare }
+    }
+
+    #[inline(always)]
+    pub fn rails(&self) -> &R {
+        &self.shared.transport.rails
+    }
+
+    #[inline(always)]
+    pub fn rails_mut(&mut self) -> &mut R {
+        &mut self.shared.transport.rails
+    }
+
+    #[inline(always)]
+    pub fn share_core(&mut self) {
+        self.shared.transport.shares_core = true;
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.shared.transport.settings
+    }
+
+    #[inline(always)]
+    pub fn requests(&mut self) -> &mut Requests {
+        &mut self.shared.requests
+    }
+
+    #[inline(always)]
+    pub fn polls(&self) -> u64 {
+        self.shared.counters.polls
     }
 
     /// Reads what has arrived and sends what can go. Says whether anything happened.
-    #[inline]
+    #[inline(never)]
     pub fn poll(&mut self) -> bool {
-        self.core.counters.polls += 1;
+        if self.shared.registers.log.is_some() { self.poll_and_log() } else { self.poll_once() }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn poll_and_log(&mut self) -> bool {
+        let _log = self.shared.registers.log.as_ref().map(tracing::dispatcher::set_default);
+        self.poll_once()
+    }
+
+    #[inline(always)]
+    fn poll_once(&mut self) -> bool {
+        self.shared.counters.polls += 1;
         let (mut active, mut next) = (false, 0);
-        while let Some(&(link, peer)) = self.core.rings.get(next) {
+        while let Some(&(link, peer)) = self.shared.agenda.rings.get(next) {
             next += 1;
-            if !matches!(self.core.fabric.rails.ring_peek(link), Ok(None)) {
+            if !matches!(self.shared.transport.rails.ring_peek(link), Ok(None)) {
                 self.read_ring(link, peer);
                 active = true;
             }
         }
-        let core = &mut self.core;
-        core.fabric.rails.poll(&mut core.fabric.events);
+        let transport = &mut self.shared.transport;
+        transport.rails.poll(&mut transport.events);
         if self.has_chores() {
             active |= self.do_chores();
         }
@@ -69,176 +123,246 @@ impl<R: RailSet> Engine<R> {
     fn read_ring(&mut self, link: LinkId, peer: PeerId) {
         if let Some(connection) = self.peers.connection_mut(peer)
             && let Some(at) = connection.position(link)
-            && let Err(fault) = incoming::drain_ring(&mut self.core, connection, at)
+            && let Err(fault) = receive::drain_ring(&mut self.shared, connection, at)
         {
-            links::broken(&mut self.core, &mut self.peers, link, fault);
+            links::broken(&mut self.shared, &mut self.peers, link, fault);
         }
+    }
+
+    /// The peer whose ring is worth [watching](Self::watch) before a poll, once for a new receive.
+    #[inline(always)]
+    pub fn take_awaited(&mut self) -> Option<PeerId> {
+        self.shared.agenda.awaited.take().filter(|_| !self.has_chores())
     }
 
     /// Whether a poll has anything to do beyond looking for frames.
     #[inline(always)]
     pub fn has_chores(&self) -> bool {
-        let core = &self.core;
-        !core.fabric.events.is_empty() || !core.scheduled.is_empty() || core.budget.needs_service()
+        let Shared { transport, agenda, requests, matcher, .. } = &self.shared;
+        !transport.events.is_empty()
+            || !agenda.scheduled.is_empty()
+            || agenda.stirred | requests.is_restless()
+            || matcher.budget().needs_service()
     }
 
     #[inline(never)]
     fn do_chores(&mut self) -> bool {
-        let mut active = false;
-        while let Some(event) = self.core.fabric.events.pop_front() {
+        let mut active = std::mem::take(&mut self.shared.agenda.stirred);
+        while let Some(event) = self.shared.transport.events.pop_front() {
             active |= self.handle(event);
         }
         self.answer_queries();
-        let (core, peers) = (&mut self.core, &mut self.peers);
-        if core.budget.needs_service() {
-            allowance::serve_due(core, peers);
-            if core.budget.round_is_due() {
-                allowance::serve_hungry(core, peers, &mut self.spare);
+        let Self { shared, peers, spare, .. } = self;
+        receive::repost(shared, peers);
+        if shared.matcher.budget().needs_service() {
+            receive::serve_due(shared, peers);
+            if shared.matcher.budget().round_is_due() {
+                receive::serve_hungry(shared, peers, spare);
             }
         }
-        std::mem::swap(&mut core.scheduled, &mut self.spare);
-        for peer in self.spare.drain(..) {
+        if shared.matcher.seeks() {
+            receive::seek(shared, peers);
+        }
+        shared.agenda.hurried = false;
+        std::mem::swap(&mut shared.agenda.scheduled, spare);
+        for peer in spare.drain(..) {
             if let Some(connection) = peers.connection_mut(peer) {
                 connection.scheduled = false;
-                active |= outgoing::pump(core, connection);
+                active |= progress_sends(shared, connection);
             }
         }
-        active || !core.fabric.events.is_empty()
+        if shared.requests.is_restless() {
+            active |= self.settle_requests();
+        }
+        active || !self.shared.transport.events.is_empty()
+    }
+
+    /// Goes on with the requests that wait for no peer, and says whether any has completed.
+    #[inline(never)]
+    fn settle_requests(&mut self) -> bool {
+        let Shared { requests, matcher, .. } = &mut self.shared;
+        let mut any = requests.poll_copies();
+        while let Some(id) = requests.next_fetched() {
+            matcher.fetched(requests, id);
+            any = true;
+        }
+        any
     }
 
     fn handle(&mut self, event: Event) -> bool {
-        let (core, peers) = (&mut self.core, &mut self.peers);
-        let find = |link: LinkId| {
-            let peer = *core.owners.get(&link)?;
-            Some((peer, peers.connection(peer)?.position(link)?))
-        };
+        let Self { shared, peers, .. } = self;
         match event {
             Event::Opened { link, peer, abilities } => {
-                links::opened(core, peers, link, &peer, abilities);
+                links::opened(shared, peers, link, &peer, abilities)
             }
-            Event::Broken(link, fault) => links::broken(core, peers, link, fault),
-            Event::Unreachable(identity, fault) => self.unreachable(identity, &fault),
-            Event::Started(link) | Event::Landed(link) | Event::Transferred { link, .. } => {
-                let Some((peer, at)) = find(link) else { return false };
-                let Some(connection) = peers.connection_mut(peer) else { return false };
-                match event {
-                    Event::Started(_) => links::started(core, connection, at),
-                    Event::Transferred { token, moved, .. } if token & one_sided::TOKEN != 0 => {
-                        one_sided::transferred(core, connection, token, moved);
-                    }
-                    Event::Transferred { token, moved, .. } => {
-                        rendezvous::transferred(core, connection, token, moved);
-                    }
-                    _ => match incoming::drain_queue(core, connection, at) {
-                        Ok(any) => return any,
-                        Err(fault) => links::broken(core, peers, link, fault),
-                    },
+            Event::Started(link) => links::started(shared, peers, link),
+            Event::Broken(link, fault) => links::broken(shared, peers, link, fault),
+            Event::Unreachable(identity, fault) => {
+                links::unreachable(shared, peers, identity, &fault)
+            }
+            Event::Landed(link) => {
+                let Some((connection, at)) = peers.on_link(link) else { return false };
+                match receive::drain_queue(shared, connection, at) {
+                    Ok(any) => return any,
+                    Err(fault) => links::broken(shared, peers, link, fault),
+                }
+            }
+            Event::Transferred { link, token, moved } => {
+                let Some((connection, _)) = peers.on_link(link) else { return false };
+                if token & one_sided::TOKEN != 0 {
+                    one_sided::transferred(shared, connection, (link, token), moved);
+                } else {
+                    bulk::ended(shared, connection, token, moved);
                 }
             }
         }
         true
     }
 
-    fn unreachable(&mut self, identity: Identity, fault: &Fault) {
-        // The peer may have reached us meanwhile.
-        if let Some(peer) = self.peers.find(identity)
-            && self.peers.connection(peer).is_some_and(|c| c.channels.is_empty())
-        {
-            links::fail(&mut self.core, &mut self.peers, peer, None, fault);
-        }
-    }
-
-    /// Ticks if it is time, and says whether it was. What a tick finds shows in the next poll.
+    /// Ticks if it is time. Says whether that, or anything else, calls for a poll.
     #[inline]
     pub fn tick_if_due(&mut self) -> bool {
-        let now = self.core.fabric.rails.now();
-        let due = now >= self.core.last_tick + TICK;
+        let now = self.shared.transport.rails.now();
+        let due = now >= self.shared.agenda.last_tick + TICK;
         if due {
             self.tick(now);
         }
-        due
+        if self.shared.agenda.helpers.is_empty() {
+            return due;
+        }
+        bulk::take_over(&mut self.shared, &mut self.peers);
+        due || self.has_chores()
     }
 
     /// Does all that depends on time, or is too slow for each poll.
     #[inline(never)]
     pub fn tick(&mut self, now: Duration) {
-        let _log = self.core.registers.log.as_ref().map(tracing::dispatcher::set_default);
-        let elapsed = now.saturating_sub(std::mem::replace(&mut self.core.last_tick, now));
-        let (core, peers) = (&mut self.core, &mut self.peers);
-        core.fabric.rails.tick(now, &mut core.fabric.events);
-        links::close_lingering(core, peers);
-        one_sided::recall_withdrawn(core, peers, now);
-        if allowance::overdraw(core, peers, elapsed.min(LONGEST_TICK))
+        let _log = self.shared.registers.log.as_ref().map(tracing::dispatcher::set_default);
+        let Self { shared, peers, .. } = self;
+        let elapsed = now.saturating_sub(std::mem::replace(&mut shared.agenda.last_tick, now));
+        shared.transport.rails.tick(now, &mut shared.transport.events);
+        shared.agenda.stirred |= links::close_lingering(shared, peers);
+        one_sided::recall_withdrawn(shared, peers, now);
+        if receive::overdraw(shared, peers, elapsed.min(LONGEST_TICK))
             && !std::mem::replace(&mut self.warned_of_overdraft, true)
         {
-            tracing::warn!(
+            crate::log!(
+                warn,
                 "unexpected messages have filled the budget and none is being received, so the \
                  budget is slowly overdrawn; raise PREPOST_BUDGET, or set PREPOST_OVERDRAFT=0 to \
                  make their senders wait"
             );
         }
-        allowance::serve_hungry(core, peers, &mut self.spare);
-        if core.fabric.is_crowded() {
-            recall_rings(core, peers);
+        receive::note_unfetched(shared, peers);
+        receive::serve_hungry(shared, peers, &mut self.spare);
+        if shared.transport.is_crowded() {
+            for (link, _) in shared.agenda.rings.clone() {
+                let Some((connection, at)) = peers.on_link(link) else { continue };
+                connection.channels[at].recall_ring();
+                connection.schedule(&mut shared.agenda);
+            }
         }
-        if now >= self.last_review + core.fabric.settings.idle {
+        if now >= self.last_review + shared.transport.settings.idle {
             self.last_review = now;
             self.review();
         }
+        self.shared.agenda.stirred |= self.settle_requests();
         self.publish();
     }
 
     /// Takes back what quiet peers hold, and tries broken rails again.
     fn review(&mut self) {
-        let core = &mut self.core;
-        core.census = Default::default();
-        core.fabric.ringless = [0, core.fabric.ringless[0]];
+        let Self { shared, peers, .. } = self;
+        shared.transport.ringless = [0, shared.transport.ringless[0]];
         let mut all_quiet = true;
-        for peer in self.peers.ids() {
-            let Some(connection) = self.peers.connection_mut(peer) else { continue };
+        for peer in peers.in_use() {
+            let Some(connection) = peers.connection_mut(peer) else { continue };
             let quiet = !connection.channels.iter().any(|channel| channel.was_heard());
             if quiet {
-                allowance::reclaim(core, connection);
+                receive::reclaim(shared, connection);
                 connection.trim();
             }
             all_quiet &= quiet;
-            connection.channels.iter_mut().for_each(|channel| channel.review(&mut core.fabric));
+            connection
+                .channels
+                .iter_mut()
+                .for_each(|channel| channel.review(&mut shared.transport));
             failover::remind(connection, false);
             if connection.pending || connection.channels.iter().any(|c| c.has_notices()) {
-                connection.schedule(core);
+                connection.schedule(&mut shared.agenda);
             }
-            if connection.links_lost > 0
-                && let Some(peer) = self.peers.get(peer)
+            if connection.life.links_lost > 0
+                && let Some(address) = peers.address(peer)
             {
-                core.fabric.rails.connect(&peer.address, &mut core.fabric.events);
+                shared.transport.rails.connect(&address, &mut shared.transport.events);
             }
         }
         if all_quiet {
-            core.loans.collect(&mut core.fabric.pool);
-            core.fabric.pool.trim();
-            [false, true].into_iter().for_each(|untagged| core.inbox.held(untagged).trim());
+            shared.transport.pool.trim();
+            shared.matcher.trim();
         }
+    }
+
+    /// The longest that it may go unpolled when nothing wakes it.
+    pub fn longest_sleep(&self) -> Duration {
+        let Shared { agenda, requests, .. } = &self.shared;
+        let hurried = agenda.hurried || requests.is_restless() || !agenda.helpers.is_empty();
+        if hurried { bulk::PATIENCE } else { LONGEST_SLEEP }
     }
 
     /// Whether it has neither a link nor a request.
     #[inline]
     pub fn is_unused(&self) -> bool {
-        self.core.owners.is_empty() && self.core.requests.len() == 0
+        !self.peers.has_links() && self.shared.requests.len() == 0
     }
 
-    /// Whether a peer may still be writing memory of ours over a link that has ended.
-    pub fn is_lingering(&self) -> bool {
-        !self.core.lingering.is_empty()
+    /// Tries to stop a send or a receive that has not matched.
+    pub fn cancel(&mut self, request: Request) -> Result<()> {
+        self.shared.requests.callers(request)?;
+        self.stop(request);
+        Ok(())
     }
-}
 
-fn recall_rings<R>(core: &mut Core<R>, peers: &mut Peers) {
-    for (link, peer) in core.rings.clone() {
-        if let Some(connection) = peers.connection_mut(peer)
-            && let Some(at) = connection.position(link)
-        {
-            connection.channels[at].recall_ring();
-            connection.schedule(core);
+    fn stop(&mut self, request: Request) {
+        let Self { shared, peers, .. } = self;
+        match shared.requests[request.id()].work() {
+            Work::Recv(_) => shared.matcher.cancel(&mut shared.requests, request.id()),
+            Work::Send(it) => {
+                let Some(to) = peers.connection_mut(it.peer()) else { return };
+                send::cancel(shared, to, request);
+            }
+            Work::OneSided(_) => {}
         }
+    }
+
+    /// Ends an incomplete request that is borrowed, revocable or a receive with a loan. Nothing uses
+    /// its buffer then, and nobody hears of it. Returns false for a send whose message has left.
+    #[cold]
+    pub fn give_up(&mut self, request: Request) -> bool {
+        let Self { shared, peers, .. } = self;
+        // With no transfer under way, a send or an access has ended with its peer.
+        match shared.requests[request.id()].work() {
+            Work::Recv(_) => receive::take_back(shared, peers, request),
+            Work::Send(it) => {
+                return peers
+                    .connection_mut(it.peer())
+                    .is_none_or(|to| send::withdraw(shared, to, request));
+            }
+            Work::OneSided(peer) => peers
+                .connection_mut(*peer)
+                .into_iter()
+                .for_each(|to| one_sided::give_up(shared, to)),
+        }
+        true
+    }
+
+    /// Ends the work of any request. If its peer has a share in it, that takes closing their links.
+    #[cold]
+    pub fn break_off(&mut self, request: Request) {
+        self.stop(request);
+        let peer = self.shared.requests.working(request).and_then(|entry| entry.peer());
+        let fault = Fault::new(Cause::System, "a panic here broke off a transfer");
+        peer.into_iter()
+            .for_each(|peer| links::fail(&mut self.shared, &mut self.peers, peer, None, &fault));
     }
 }

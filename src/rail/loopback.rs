@@ -34,7 +34,8 @@ impl Rail for Loopback {
     }
 
     fn connect(&mut self, peer: &Address, events: &mut Events) {
-        let abilities = Abilities { read: true, write: true, ..Abilities::default() };
+        let abilities =
+            Abilities { read: true, write: true, to_self: true, ..Abilities::default() };
         events.push_back(Event::Opened { link: self.link, peer: Box::new(*peer), abilities });
         events.push_back(Event::Started(self.link));
     }

@@ -6,12 +6,15 @@
 #![allow(unsafe_code)]
 
 pub mod contact;
-pub mod fabric;
+mod exit;
 mod loopback;
 pub mod network;
 pub(crate) mod poller;
 mod preemption;
+pub mod proof;
+pub mod rdma;
 mod shm;
+#[cfg(feature = "internals")]
 pub mod sim;
 mod socket;
 mod system;
@@ -78,6 +81,8 @@ pub struct Abilities {
     pub write: bool,
     /// A transfer runs on the CPU of the end that starts it, so two ends are faster than one.
     pub cpu_copies: bool,
+    /// Both ends are this endpoint.
+    pub to_self: bool,
     /// A [`SharedBuffer`](crate::SharedBuffer) is exposed under a key other than zero, and can be
     /// read with a plain copy even without `read`.
     pub maps: bool,
@@ -86,6 +91,8 @@ pub struct Abilities {
     /// The peer may get links on other rails too, so frames are kept until it acknowledges them.
     /// Frames go on the link whose rail has the lowest id.
     pub siblings: bool,
+    /// It is kept in case those fail, and takes no part of a message while one works.
+    pub standby: bool,
     /// The longest frame that a ring takes, or zero if there are no rings.
     pub ring_frame: usize,
     /// The memory that one ring takes at the receiver.
@@ -169,8 +176,8 @@ pub trait Rail {
         true
     }
 
-    /// Ends the link, with its posted vbufs, rings, exposures and transfers. Frames that were
-    /// flushed still reach the peer, which then sees `Broken`.
+    /// Ends the link, with its posted vbufs, rings, exposures and transfers. Frames that are
+    /// not yet [delivered](Self::has_delivered) may be lost. The peer then sees `Broken`.
     fn close(&mut self, link: LinkId);
 
     /// Reports what has happened. Called in a tight loop, so an idle link must cost nothing.
@@ -203,6 +210,13 @@ pub trait Rail {
     /// Makes sure that all that was committed, to the queue or the ring, reaches the peer even if
     /// the rail is never called again.
     fn flush(&mut self, _link: LinkId) {}
+
+    /// Whether all that was committed has reached the peer's host, where neither our exit nor a
+    /// cut can lose it. Asked at intervals, between polls. A link on which that can no longer
+    /// happen says `Broken`.
+    fn has_delivered(&mut self, _link: LinkId) -> bool {
+        true
+    }
 
     /// Sets up an empty ring for the peer to write, and says where it is.
     fn ring_open(&mut self, _link: LinkId, _wide: bool) -> Option<Remote> {
@@ -241,7 +255,7 @@ pub trait Rail {
     /// Opens `memory` to the peer's transfers, or declines.
     ///
     /// # Safety
-    /// `memory` must allow `access` until `conceal` is called or `revoke` returns true.
+    /// `memory` must allow `access` until `unexpose` is called or `revoke` returns true.
     unsafe fn expose(
         &mut self,
         _link: LinkId,
@@ -251,8 +265,39 @@ pub trait Rail {
         None
     }
 
+    /// As `expose`, but under a key that certainly ends with `unexpose`, whatever the peer has said.
+    ///
+    /// # Safety
+    /// As for `expose`.
+    unsafe fn expose_alone(
+        &mut self,
+        link: LinkId,
+        memory: Segment,
+        access: Access,
+    ) -> Option<Remote> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.expose(link, memory, access) }
+    }
+
+    /// Has the peer's writes to `exposed` thrown away until it is unexposed, or returns false.
+    fn drop_writes(&mut self, _link: LinkId, _exposed: Remote) -> bool {
+        false
+    }
+
+    /// Lets go of the memory of the pending write `token`, or returns false. It still ends as usual,
+    /// but the peer may get zeros.
+    fn cut_short(&mut self, _link: LinkId, _token: u32) -> bool {
+        false
+    }
+
     /// Undoes `expose`, once the peer has said that it is done with the memory.
-    fn conceal(&mut self, _link: LinkId, _exposed: Remote) {}
+    fn unexpose(&mut self, _link: LinkId, _exposed: Remote) {}
+
+    /// Makes the peer's writes to all that is exposed so far fail from now on. Returns false if
+    /// the rail cannot, or if a write may be under way.
+    fn recall_writes(&mut self, _link: LinkId) -> bool {
+        false
+    }
 
     /// Copies between `local`, which is not empty, and as many bytes at `remote`. The address in
     /// `remote` may have been advanced within what the peer exposed. A frame committed after a
@@ -260,6 +305,7 @@ pub trait Rail {
     ///
     /// # Safety
     /// The memory of `local` must allow the copy until the transfer ends or the link is closed.
+    /// On a link to ourselves, the bytes at `remote` must be exposed.
     unsafe fn transfer(
         &mut self,
         _link: LinkId,
@@ -299,9 +345,19 @@ pub trait Rail {
 }
 
 /// All the rails of one endpoint, with its address and its clock.
-pub trait RailSet: Rail {
+///
+/// # Safety
+/// The engine hands out and frees buffers on a rail's word. So the [`Rail`] methods must keep their
+/// promises about memory: how long a frame stays readable, and when an exposure or a transfer has
+/// stopped touching its buffer.
+pub unsafe trait RailSet: Rail {
     /// The endpoint's own address.
     fn address(&self) -> &Address;
+
+    /// Whether the peer on `link` runs on this host, as our own user. It may take milliseconds.
+    fn is_same_user(&self, _link: LinkId) -> bool {
+        false
+    }
 
     /// The time since some fixed moment. Cheap, and good to a few milliseconds.
     fn now(&self) -> Duration;
@@ -322,14 +378,14 @@ pub trait RailSet: Rail {
 
     /// [`ring_peek`](Rail::ring_peek), `read` and [`ring_release`](Rail::ring_release), for frame
     /// after frame, with up to `peeks` looks for the first. Returns false if it stops at a frame
-    /// that it or `read` declines.
+    /// that it or `read` declines. It stops after a while anyway, so that a flood starves nobody.
     fn ring_read(
         &mut self,
         link: LinkId,
         _peeks: u32,
         mut read: impl FnMut(Span<'_>) -> Reading,
     ) -> bool {
-        loop {
+        for _ in 0..256 {
             let (len, reading) = match self.ring_peek(link) {
                 Ok(Some(frame)) => (frame.len(), read(frame)),
                 other => return other.is_ok(),
@@ -341,6 +397,7 @@ pub trait RailSet: Rail {
                 return reading == Reading::Last;
             }
         }
+        true
     }
 
     /// Lets another process have the core, if one is waiting for it.

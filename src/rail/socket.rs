@@ -4,6 +4,7 @@ use std::{
     io,
     net::{IpAddr, SocketAddr},
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    sync::Arc,
     time::Duration,
 };
 
@@ -17,7 +18,10 @@ use super::unforked::Unforked;
 use crate::{Cause, error::Fault, memory::Segment};
 
 const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::CLOEXEC);
-/// Where `tcpi_segs_in` and `tcpi_snd_wnd` lie in `struct tcp_info`, in 32-bit words.
+/// Where `tcpi_rcv_ssthresh`, `tcpi_segs_out`, `tcpi_segs_in` and `tcpi_snd_wnd` lie in
+/// `struct tcp_info`, in 32-bit words. The last came with Linux 5.4.
+const RECEIVE_THRESHOLD: usize = 16;
+const SEGMENTS_OUT: usize = 34;
 const SEGMENTS_IN: usize = 35;
 const SEND_WINDOW: usize = 57;
 
@@ -33,6 +37,11 @@ impl Patience {
 
     pub fn get(self) -> Duration {
         self.0
+    }
+
+    /// How far apart the probes of an idle connection are.
+    pub fn interval(self) -> Duration {
+        Duration::from_secs((self.0.as_secs() / 8).max(1))
     }
 
     /// The shorter of ours and a peer's `timeout`. Each end listens for the other's probes.
@@ -77,18 +86,21 @@ pub trait Stream {
     unsafe fn gather(&self, from: &[Segment]) -> io::Result<usize>;
 
     /// How many bytes are sure to be taken, and to reach the other host even if nobody reads there.
-    fn room(&self) -> io::Result<usize>;
+    /// Where our kernel does not tell that host's window, it is taken to hold `assured` more.
+    fn room(&self, assured: usize) -> io::Result<usize>;
 }
 
-/// One end of a connection, or a listener.
-#[derive(Debug)]
-pub struct Socket(Unforked<OwnedFd>);
+/// One end of a connection, or a listener. It is closed with its last clone.
+#[derive(Clone, Debug)]
+pub struct Socket(Arc<Unforked<OwnedFd>>);
 
 impl Socket {
     /// A socket for addresses of the same family as `like`.
     pub fn new(like: IpAddr) -> io::Result<Self> {
         let family = if like.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-        Ok(Self(Unforked::new(|| net::socket_with(family, SocketType::STREAM, FLAGS, None))?))
+        Ok(Self(
+            Unforked::new(|| net::socket_with(family, SocketType::STREAM, FLAGS, None))?.into(),
+        ))
     }
 
     pub fn listen(at: SocketAddr) -> io::Result<Self> {
@@ -101,7 +113,7 @@ impl Socket {
     }
 
     pub fn accept(&self) -> io::Result<Self> {
-        Ok(Self(Unforked::new(|| net::accept_with(self, FLAGS))?))
+        Ok(Self(Unforked::new(|| net::accept_with(self, FLAGS))?.into()))
     }
 
     /// Begins to connect. Until that has ended, the socket takes no bytes.
@@ -121,17 +133,24 @@ impl Socket {
 
     /// Has the kernel probe the other host, and end the connection if that stays silent.
     pub fn watch(&self, patience: Patience) -> io::Result<()> {
-        let interval = Duration::from_secs((patience.0.as_secs() / 4).max(1));
+        let interval = patience.interval();
         sockopt::set_tcp_nodelay(self, true)?;
         sockopt::set_tcp_keepidle(self, interval)?;
         sockopt::set_tcp_keepintvl(self, interval)?;
-        sockopt::set_tcp_keepcnt(self, 8)?;
+        sockopt::set_tcp_keepcnt(self, 32)?;
         sockopt::set_socket_keepalive(self, true)?;
-        Ok(sockopt::set_tcp_user_timeout(self, (patience.0.as_millis() * 3 / 4) as u32)?)
+        Ok(sockopt::set_tcp_user_timeout(self, patience.0.as_millis() as u32)?)
+    }
+
+    /// Lets a watched connection that stays idle survive an outage of all of `patience`. That may
+    /// begin just before a probe and end just after one, and the kernel needs one more turn.
+    pub fn stay_idle(&self, patience: Patience) -> io::Result<()> {
+        let limit = patience.0 + 3 * patience.interval();
+        Ok(sockopt::set_tcp_user_timeout(self, limit.as_millis() as u32)?)
     }
 
     /// Prepares a watched connection for payloads. Silence is then the caller's to notice, by
-    /// [`segments_in`](Self::segments_in): the kernel's own deadline would also end a connection
+    /// [`segments`](Self::segments): the kernel's own deadline would also end a connection
     /// whose reader is alive and has let its window fill.
     pub fn carry_payloads(&self) -> io::Result<()> {
         sockopt::set_tcp_user_timeout(self, 0)?;
@@ -149,6 +168,11 @@ impl Socket {
         poll(&mut [PollFd::new(self, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
     }
 
+    /// Whether the other end has closed the connection, or it has failed.
+    pub fn has_ended(&self) -> bool {
+        poll(&mut [PollFd::new(self, PollFlags::RDHUP)], Some(&Timespec::default())) == Ok(1)
+    }
+
     /// Makes the socket read as ended once it is empty.
     pub fn end_input(&self) {
         let _ = net::shutdown(self, net::Shutdown::Read);
@@ -158,9 +182,17 @@ impl Socket {
         Ok(net::getsockname(self)?.try_into()?)
     }
 
-    /// A count of all that the other host has sent, its probes and its answers to ours included.
-    pub fn segments_in(&self) -> io::Result<u32> {
-        Ok(self.get(libc::IPPROTO_TCP, libc::TCP_INFO, [0; SEGMENTS_IN + 1])?[SEGMENTS_IN])
+    /// Counts of all that our host and the other have sent, probes and their answers included.
+    pub fn segments(&self) -> io::Result<[u32; 2]> {
+        let info = self.get(libc::IPPROTO_TCP, libc::TCP_INFO, [0; SEGMENTS_IN + 1])?;
+        Ok([info[SEGMENTS_OUT], info[SEGMENTS_IN]])
+    }
+
+    /// How many bytes our kernel is sure to take beyond those that we have read: half of the
+    /// window that it advertises when it holds none.
+    pub fn intake(&self) -> io::Result<u32> {
+        let info = self.get(libc::IPPROTO_TCP, libc::TCP_INFO, [0; RECEIVE_THRESHOLD + 1])?;
+        Ok(info[RECEIVE_THRESHOLD] / 2)
     }
 
     /// The bytes written that the other host has not acknowledged.
@@ -216,15 +248,19 @@ impl Stream for Socket {
         sent(retry_on_intr(|| checked(send())))
     }
 
-    fn room(&self) -> io::Result<usize> {
+    fn room(&self, assured: usize) -> io::Result<usize> {
         // In this order, an acknowledgement between the two calls can only make the result smaller.
         let queued = self.unacknowledged()?;
         let info = self.get(libc::IPPROTO_TCP, libc::TCP_INFO, [u32::MAX; SEND_WINDOW + 1])?;
         let memory = self.get(libc::SOL_SOCKET, libc::SO_MEMINFO, [0; 6])?;
         let free = memory[libc::SK_MEMINFO_SNDBUF as usize]
             .saturating_sub(memory[libc::SK_MEMINFO_WMEM_QUEUED as usize]);
+        let window = match info[SEND_WINDOW] {
+            u32::MAX => assured,
+            window => (window as usize).saturating_sub(queued),
+        };
         // The kernel charges its own records too: with the smallest segments, twice the payload.
-        Ok((info[SEND_WINDOW] as usize).saturating_sub(queued).min(free as usize / 3))
+        Ok(window.min(free as usize / 3))
     }
 }
 

@@ -6,12 +6,11 @@ use std::{
     time::Duration,
 };
 
-use hashbrown::HashMap;
 use ipnet::IpNet;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{
-    Access, AdapterWork, Event, Events, Rail, RailSet, Reading, Transfer,
+    Access, AdapterWork, Events, Rail, RailSet, Reading, Transfer,
     loopback::Loopback,
     network::{Carrier, Network},
     poller::{Interest, Owner, Poller},
@@ -19,7 +18,6 @@ use super::{
 };
 use crate::{
     Address, Cause, Error, Result,
-    address::Identity,
     error::Fault,
     ids::{LinkId, RailId},
     memory::{Segment, Span, SpanMut},
@@ -44,8 +42,6 @@ struct Others {
     address: Address,
     loopback: Loopback,
     network: Option<Network>,
-    /// Peers being called over shared memory, to look for on the network if that fails.
-    maybe_local: HashMap<Identity, Address>,
     poller: Arc<Poller>,
 }
 
@@ -58,13 +54,16 @@ impl Rails {
         let network = Network::open(&mut address, settings, &poller)?;
         let wants_shm =
             settings.rails.is_empty() || settings.rails.iter().any(|rail| rail == "shm");
-        let shm = wants_shm.then(|| Shm::open(SHM, address, settings)).transpose()?;
+        let mut shm = wants_shm.then(|| Shm::open(SHM, address, settings)).transpose()?;
+        if let Some(shm) = &mut shm {
+            shm.missed = network.is_some().then(Vec::new);
+        }
         if let Some(descriptor) = shm.as_ref().and_then(Rail::descriptor) {
             let added = poller.add(descriptor, Owner::Rail, Interest::IN);
             added.map_err(|error| Error::system("watch a rail", error))?;
         }
-        let (loopback, maybe_local) = (Loopback::new(LOOPBACK), HashMap::new());
-        let others = Box::new(Others { address, loopback, network, maybe_local, poller });
+        let loopback = Loopback::new(LOOPBACK);
+        let others = Box::new(Others { address, loopback, network, poller });
         Ok(Self { shm, countdown: 1, others })
     }
 
@@ -86,7 +85,22 @@ impl Rails {
     #[inline(never)]
     fn poll_others(&mut self, events: &mut Events) {
         self.others.loopback.poll(events);
-        self.countdown = self.others.network.as_mut().map_or(u32::MAX, |it| it.poll(events));
+        let hurried = self.shm.as_mut().is_some_and(|shm| shm.hurry(events));
+        self.hand_over(events);
+        let stride = self.others.network.as_mut().map_or(u32::MAX, |it| it.poll(events));
+        self.countdown = if hurried { 1 } else { stride };
+    }
+
+    /// Looks on the network for the peers that shared memory did not reach.
+    fn hand_over(&mut self, events: &mut Events) {
+        if let Some(Shm { missed: Some(missed), .. }) = &mut self.shm
+            && let Some(network) = &mut self.others.network
+        {
+            for (peer, fault) in std::mem::take(missed) {
+                let failure = Fault::new(Cause::Unreachable, format!("shm: {fault}"));
+                network.connect(&peer, Some(failure), events);
+            }
+        }
     }
 
     /// The network, if `link` is one of its links.
@@ -102,31 +116,6 @@ impl Others {
         match &mut self.network {
             Some(network) if rail != LOOPBACK => network.rail(rail),
             _ => &mut self.loopback,
-        }
-    }
-
-    /// Lets shared memory take a step, and hands the peers that it does not reach to the network.
-    fn or_network(&mut self, events: &mut Events, step: impl FnOnce(&mut Events)) {
-        let earlier = events.len();
-        step(events);
-        let Some(network) = self.network.as_mut().filter(|_| events.len() > earlier) else {
-            return;
-        };
-        for event in events.split_off(earlier) {
-            let peer = match &event {
-                Event::Opened { peer, .. } => self.maybe_local.remove(&peer.identity()),
-                Event::Unreachable(peer, _) => self.maybe_local.remove(peer),
-                _ => None,
-            };
-            match (event, peer) {
-                (Event::Unreachable(_, fault), Some(peer))
-                    if fault.cause() == Cause::Unreachable =>
-                {
-                    let failure = Fault::new(Cause::Unreachable, format!("shm: {fault}"));
-                    network.connect(&peer, Some(failure), events);
-                }
-                (event, _) => events.push_back(event),
-            }
         }
     }
 }
@@ -160,6 +149,7 @@ impl Rail for Rails {
         fn reserve(len: usize) -> Result<Option<SpanMut<'_>>, Fault>;
         fn commit(len: usize);
         fn flush();
+        fn has_delivered() -> bool;
         fn ring_open(wide: bool) -> Option<Remote>;
         fn ring_close();
         fn ring_peek() -> Result<Option<Span<'_>>, Fault>;
@@ -168,7 +158,20 @@ impl Rail for Rails {
         fn ring_detach();
         fn ring_reserve(len: usize, urgent: bool) -> Option<SpanMut<'_>>;
         fn ring_commit(len: usize);
-        fn conceal(exposed: Remote);
+        fn unexpose(exposed: Remote);
+        fn recall_writes() -> bool;
+        fn drop_writes(exposed: Remote) -> bool;
+        fn cut_short(token: u32) -> bool;
+    }
+
+    unsafe fn expose_alone(
+        &mut self,
+        link: LinkId,
+        memory: Segment,
+        access: Access,
+    ) -> Option<Remote> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { by_link!(self, link, expose_alone(memory, access)) }
     }
 
     unsafe fn expose(&mut self, link: LinkId, memory: Segment, access: Access) -> Option<Remote> {
@@ -220,8 +223,8 @@ impl Rail for Rails {
                 others.loopback.connect(peer, events)
             }
             (Some(shm), Some(network)) if !network.has_links(peer.identity()) => {
-                others.maybe_local.insert(peer.identity(), *peer);
-                others.or_network(events, |events| shm.connect(peer, events));
+                shm.connect(peer, events);
+                self.hand_over(events);
             }
             (_, Some(network)) => network.connect(peer, None, events),
             (Some(shm), None) => shm.connect(peer, events),
@@ -257,8 +260,9 @@ impl Rail for Rails {
     fn tick(&mut self, now: Duration, events: &mut Events) {
         self.countdown = 1;
         if let Some(shm) = &mut self.shm {
-            self.others.or_network(events, |events| shm.tick(now, events));
+            shm.tick(now, events);
         }
+        self.hand_over(events);
         if let Some(network) = &mut self.others.network {
             network.tick(now, events);
         }
@@ -279,9 +283,15 @@ impl Rail for Rails {
     }
 }
 
-impl RailSet for Rails {
+// SAFETY: each rail keeps those promises, and the conformance tests hold it to them.
+unsafe impl RailSet for Rails {
     fn address(&self) -> &Address {
         &self.others.address
+    }
+
+    fn is_same_user(&self, link: LinkId) -> bool {
+        link.rail <= LOOPBACK
+            || self.others.network.as_ref().is_some_and(|it| it.is_same_user(link))
     }
 
     #[inline]

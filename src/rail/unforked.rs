@@ -27,11 +27,6 @@ pub struct Unforked<T: AsFd>(T);
 impl<T: AsFd> Unforked<T> {
     /// Opens a descriptor with `open`, which must not block: other threads cannot fork meanwhile.
     pub fn new<E>(open: impl FnOnce() -> Result<T, E>) -> Result<Self, E> {
-        static HANDLERS: Once = Once::new();
-        // SAFETY: the handlers are plain functions, which libc forgets if this library is unloaded.
-        HANDLERS.call_once(|| unsafe {
-            libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
-        });
         let mut all = lock();
         let opened = open()?;
         all.insert(opened.as_fd().as_raw_fd());
@@ -59,7 +54,19 @@ impl<T: AsFd> Drop for Unforked<T> {
     }
 }
 
+/// Runs `act` while no thread forks, so that no child inherits a lock that `act` holds. It must
+/// not open or drop an [`Unforked`].
+pub fn without_forks<T>(act: impl FnOnce() -> T) -> T {
+    let _all = lock();
+    act()
+}
+
 fn lock() -> Open {
+    static HANDLERS: Once = Once::new();
+    // SAFETY: the handlers are plain functions, which libc forgets if this library is unloaded.
+    HANDLERS.call_once(|| unsafe {
+        libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
+    });
     OPEN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

@@ -11,7 +11,7 @@ mod table;
 use std::{
     fmt,
     sync::{
-        Arc,
+        Arc, Mutex, PoisonError,
         atomic::{AtomicBool, Ordering, fence},
     },
 };
@@ -20,14 +20,10 @@ pub use atomic::{Atomic, Element, Operation, Scalar};
 pub use table::Regions;
 
 use crate::{
-    Error, PeerId, Refusal, Result, Segment,
-    memory::{Span, SpanMut},
+    Error, Key, PeerId, Refusal, Result, Segment,
+    memory::{Span, SpanMut, steady::Promise},
     wire::Extent,
 };
-
-/// The name of a region within its table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Key(pub u64);
 
 /// What peers may do to a region. An atomic that returns values needs to read, and one that can
 /// change them needs to write.
@@ -80,7 +76,7 @@ struct Memory {
     rights: Rights,
     /// What `segment` points into, unless the region is raw. Untouched until it is given back.
     owned: Option<Vec<u8>>,
-    withdrawn: AtomicBool,
+    withdrawn: Arc<AtomicBool>,
 }
 
 impl Memory {
@@ -108,16 +104,19 @@ struct Entry {
     regions: Regions,
     key: Key,
     listed: AtomicBool,
+    /// Until it is withdrawn, a send from it or a receive into it is registered once.
+    promise: Mutex<Option<Promise>>,
 }
 
 impl Entry {
     fn remove(&self) {
+        *self.promise.lock().unwrap_or_else(PoisonError::into_inner) = None;
         let mut table = self.regions.lock();
         // Once we have left the table, the key may belong to another region.
         if self.listed.swap(false, Ordering::Relaxed)
             && let Some(memory) = table.regions.remove(&self.key.0)
         {
-            memory.withdrawn.store(true, Ordering::Release);
+            memory.withdrawn.store(true, Ordering::SeqCst);
         }
     }
 }
@@ -165,8 +164,8 @@ impl Region {
     /// Whether the region is withdrawn and nothing can touch its memory any more.
     ///
     /// That is so straight after [`withdraw`](Self::withdraw), unless peers reach the region
-    /// through an RDMA adapter. Then the table's endpoints must be polled while they take the
-    /// adapter's keys back, which takes a round trip, and about a second if a peer does not poll.
+    /// through an RDMA adapter, or a long put or get is under way on TCP. Then the table's endpoints
+    /// must be polled: for a round trip, or about a second if a peer does not poll.
     pub fn is_released(&self) -> bool {
         let released = Arc::strong_count(&self.memory) == 1;
         fence(Ordering::Acquire);
@@ -192,7 +191,7 @@ impl fmt::Debug for Region {
     }
 }
 
-/// Keeps a region from being released while an adapter can reach it.
+/// Keeps a region from being released while a rail can reach it.
 pub struct Lease(Arc<Memory>);
 
 impl Lease {
@@ -201,8 +200,13 @@ impl Lease {
         self.0.segment
     }
 
-    /// Whether the owner wants the memory back.
-    pub fn is_withdrawn(&self) -> bool {
-        self.0.withdrawn.load(Ordering::Acquire)
+    /// The bytes of `extent`.
+    pub fn part(&self, extent: Extent) -> Result<Segment, Refusal> {
+        self.0.part(extent)
+    }
+
+    /// What says that the owner wants the memory back. It does not hold the memory.
+    pub fn withdrawn(&self) -> Arc<AtomicBool> {
+        self.0.withdrawn.clone()
     }
 }

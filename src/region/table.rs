@@ -10,16 +10,15 @@ use hashbrown::HashMap;
 use super::{Atomic, Entry, Extent, Key, Lease, Memory, Region, Rights, arithmetic};
 use crate::{
     Error, Refusal, Result, Segment,
-    memory::{Span, SpanMut},
+    memory::{Span, SpanMut, steady::Promise},
 };
 
-/// Where the keys that the table chooses begin: clear of the small ones that callers choose.
+/// The least key that the table chooses: clear of the small ones that callers choose.
 const FIRST_KEY: u64 = 1 << 32;
 
 #[derive(Default)]
 pub(super) struct Table {
     pub(super) regions: HashMap<u64, Arc<Memory>>,
-    keys_chosen: u64,
 }
 
 /// A table of registered regions. Clones are the same table, which any number of endpoints, on
@@ -33,7 +32,7 @@ impl Regions {
         Self::default()
     }
 
-    /// Opens `memory` to peers, under `key`, or under a key that the table never chooses again.
+    /// Opens `memory` to peers, under `key`, or under a random key, which a peer cannot guess.
     pub fn register(
         &self,
         mut memory: Vec<u8>,
@@ -51,7 +50,8 @@ impl Regions {
     /// # Safety
     /// Until the region [is released](Region::is_released), every byte of it that a peer names
     /// must allow `rights`, with no Rust reference to it in use. So must every byte given to
-    /// [`Region::read`] and [`Region::write`] allow that access.
+    /// [`Region::read`] and [`Region::write`] allow that access. Unless the pointer is null, no page
+    /// of it may be replaced meanwhile.
     pub unsafe fn register_raw(
         &self,
         memory: Segment,
@@ -76,16 +76,19 @@ impl Regions {
             Some(key) if table.regions.contains_key(&key.0) => return Err(Error::KeyInUse(key)),
             Some(key) => key,
             None => loop {
-                let key = FIRST_KEY + table.keys_chosen;
-                table.keys_chosen += 1;
-                if !table.regions.contains_key(&key) {
+                let key = getrandom::u64().map_err(|error| {
+                    Error::System(format!("cannot draw a random key: {error}").into())
+                })?;
+                if key >= FIRST_KEY && !table.regions.contains_key(&key) {
                     break Key(key);
                 }
             },
         };
-        let memory = Arc::new(Memory { segment, rights, owned, withdrawn: false.into() });
+        let memory = Arc::new(Memory { segment, rights, owned, withdrawn: Arc::default() });
         table.regions.insert(key.0, memory.clone());
-        Ok(Region { entry: Entry { regions: self.clone(), key, listed: true.into() }, memory })
+        let promise = (!segment.ptr.is_null()).then(|| Promise::new(segment)).into();
+        let entry = Entry { regions: self.clone(), key, listed: true.into(), promise };
+        Ok(Region { entry, memory })
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, Table> {
@@ -160,6 +163,8 @@ impl fmt::Debug for Regions {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::Ordering;
+
     use super::{
         super::{Element, Operation},
         *,
@@ -199,10 +204,14 @@ mod tests {
     }
 
     #[test]
-    fn the_table_never_chooses_a_key_that_a_caller_took() {
-        let regions = Regions::new();
-        let taken = regions.register(vec![], Rights::None, Some(Key(FIRST_KEY))).unwrap();
-        assert_ne!(regions.register(vec![], Rights::None, None).unwrap().key(), taken.key());
+    fn one_key_that_a_table_chose_tells_nothing_of_the_next() {
+        let keys = [(); 2].map(|()| {
+            let regions = Regions::new();
+            [(); 64].map(|()| regions.register(vec![], Rights::None, None).unwrap().key().0)
+        });
+        let changed = keys[0].windows(2).fold(0, |bits, pair| bits | pair[0] ^ pair[1]);
+        assert_eq!(changed, u64::MAX, "some bits never change");
+        assert!(keys[0].iter().all(|key| *key >= FIRST_KEY && !keys[1].contains(key)));
     }
 
     #[test]
@@ -210,9 +219,10 @@ mod tests {
         let regions = Regions::new();
         let region = regions.register(vec![4], Rights::Read, None).unwrap();
         let lease = regions.lease(region.key().0, Rights::Read).unwrap();
-        assert!(!lease.is_withdrawn());
+        let withdrawn = lease.withdrawn();
+        assert!(!withdrawn.load(Ordering::SeqCst));
         let region = region.into_vec().unwrap_err();
-        assert!(lease.is_withdrawn() && !region.is_released());
+        assert!(withdrawn.load(Ordering::SeqCst) && !region.is_released());
         drop(lease);
         assert_eq!(region.into_vec().unwrap(), [4]);
     }

@@ -13,7 +13,7 @@ use super::{
     SETTINGS, Settings, SingleCopy,
     table::{PREFIX, Setting},
 };
-use crate::{Endpoint, Error, Result, rail::Rails};
+use crate::{Error, Result};
 
 /// Read by the command line tool, and so no misspelling.
 const LOG: &str = "PREPOST_LOG";
@@ -29,25 +29,18 @@ pub struct Builder {
     defaults: Vec<(String, String)>,
     chosen: Vec<(String, String)>,
     stats: Option<PathBuf>,
-}
-
-impl Endpoint {
-    /// Opens an endpoint with the default settings, as changed by `PREPOST_*` variables.
-    pub fn new() -> Result<Self> {
-        Self::builder().open()
-    }
-
-    /// Begins the settings of a new endpoint.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
+    port: Option<&'static str>,
 }
 
 impl Builder {
-    /// Checks the settings, and opens the endpoint.
-    pub fn open(self) -> Result<Endpoint> {
-        let settings = self.settings()?;
-        Endpoint::with_rails(Rails::open(&settings)?, settings).with_status_page()
+    /// For a port of the engine to another interface: its name in the file of counters.
+    pub fn port(mut self, name: &'static str) -> Self {
+        self.port = Some(name);
+        self
+    }
+
+    pub(crate) fn port_name(&self) -> &'static str {
+        self.port.unwrap_or("rust")
     }
 
     /// Sets a setting by name, from the text that its variable would hold: `set("budget", "8M")`.
@@ -107,17 +100,22 @@ impl Builder {
         self.set("headroom", bytes)
     }
 
+    /// The longest message that a receive with no buffer of its own takes.
+    pub fn lend_limit(self, bytes: u64) -> Self {
+        self.set("lend_limit", bytes)
+    }
+
     /// How long a peer must be quiet before its window and ring are taken back.
     pub fn idle(self, time: Duration) -> Self {
         self.set("idle", humantime::format_duration(time))
     }
 
-    /// How long a host may be silent before its peers have failed.
+    /// The longest outage of the network that a connection is to survive.
     pub fn timeout(self, time: Duration) -> Self {
         self.set("timeout", humantime::format_duration(time))
     }
 
-    /// Where the endpoint writes its counters, as one JSON file, when it closes.
+    /// Where the endpoint keeps its counters, as one JSON file.
     pub fn stats(mut self, directory: impl Into<PathBuf>) -> Self {
         self.stats = Some(directory.into());
         self
@@ -126,6 +124,32 @@ impl Builder {
     /// The TCP ports to listen on.
     pub fn tcp_ports(self, ports: RangeInclusive<u16>) -> Self {
         self.set("tcp_ports", format!("{}-{}", ports.start(), ports.end()))
+    }
+
+    /// Whether any peer may write [registers](crate::Register). By default only the same user on
+    /// the same host may.
+    pub fn open_registers(self, open: bool) -> Self {
+        self.set("open_registers", open)
+    }
+
+    /// How many of the fastest and nearest RDMA ports the default rails have: from 1 to 16.
+    pub fn verbs_ports(self, ports: usize) -> Self {
+        self.set("verbs_ports", ports)
+    }
+
+    /// The InfiniBand partition key. By default it is the port's first as a full member.
+    pub fn verbs_partition(self, key: u16) -> Self {
+        self.set("verbs_partition", format!("{key:#x}"))
+    }
+
+    /// The RDMA service level: from 0 to 15.
+    pub fn verbs_service_level(self, level: u8) -> Self {
+        self.set("verbs_service_level", level)
+    }
+
+    /// The RDMA traffic class. By default it is 106 on RoCE v2, and otherwise 0.
+    pub fn verbs_traffic_class(self, class: u8) -> Self {
+        self.set("verbs_traffic_class", class)
     }
 
     /// The index of the RDMA port's GID. By default it is chosen by its type.

@@ -52,6 +52,8 @@ pub struct Settings {
     pub single_copy: SingleCopy,
     /// Bytes left free before each lent payload: at most 4096.
     pub headroom: usize,
+    /// The longest message for which the engine allocates a buffer.
+    pub lend_limit: u64,
     /// Bytes a second by which the budget may be overdrawn. Zero turns the overdraft off.
     pub overdraft: u64,
     /// Where to write the counters on closing.
@@ -62,6 +64,16 @@ pub struct Settings {
     pub timeout: Duration,
     /// The ports to listen on. `None` means any.
     pub tcp_ports: Option<RangeInclusive<u16>>,
+    /// Whether other users and other hosts may write registers.
+    pub open_registers: bool,
+    /// The most ports that the default rails have.
+    pub verbs_ports: usize,
+    /// The partition key. `None` means the first of a full member.
+    pub verbs_partition: Option<u16>,
+    /// The service level.
+    pub verbs_service_level: u8,
+    /// The traffic class. `None` means the usual one for the fabric.
+    pub verbs_traffic_class: Option<u8>,
     /// The GID index. `None` means chosen by type.
     pub verbs_gid: Option<u8>,
     /// The path MTU in bytes. `None` means the port's.
@@ -84,11 +96,17 @@ impl Default for Settings {
             eager_limit: None,
             single_copy: SingleCopy::Auto,
             headroom: 0,
+            lend_limit: 1 << 30,
             overdraft: 0,
             stats: None,
             idle: Duration::from_secs(2),
             timeout: Duration::from_secs(30),
             tcp_ports: None,
+            open_registers: false,
+            verbs_ports: 2,
+            verbs_partition: None,
+            verbs_service_level: 0,
+            verbs_traffic_class: None,
             verbs_gid: None,
             verbs_mtu: None,
             verbs_shared_queue: None,

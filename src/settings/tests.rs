@@ -83,18 +83,24 @@ fn every_typed_method_reaches_its_setting_and_what_is_shown_reads_back() {
         .eager_limit(2048)
         .single_copy(SingleCopy::Write)
         .headroom(64)
+        .lend_limit(3 << 30)
         .idle(Duration::from_millis(1500))
         .timeout(Duration::from_secs(60))
         .stats("out")
         .tcp_ports(7000..=7010)
+        .open_registers(true)
+        .verbs_ports(4)
+        .verbs_partition(0x8001)
+        .verbs_service_level(5)
+        .verbs_traffic_class(96)
         .verbs_gid(3)
         .verbs_mtu(1024)
         .verbs_shared_queue(false);
     let show =
         |settings: &Settings| SETTINGS.iter().map(|s| (s.show)(settings)).collect::<Vec<_>>();
     let shown = show(&under(&[], builder).unwrap());
-    let expected =
-        "shm,tcp:lo|1MiB|1000|2GiB|4|0|2KiB|write|64|1s 500ms|1m|out|7000-7010|3|1024|off";
+    let expected = "shm,tcp:lo|1MiB|1000|2GiB|4|0|2KiB|write|64|3GiB|1s 500ms|1m|out|7000-7010|on|\
+         4|0x8001|5|96|3|1024|off";
     assert_eq!(shown.join("|"), expected);
 
     let again = SETTINGS.iter().zip(&shown).fold(Builder::default(), |b, (s, v)| b.set(s.name, v));

@@ -71,3 +71,9 @@ pub fn rails(text: &str) -> Option<Vec<String>> {
     let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
     items.map(rail).collect::<Option<Vec<_>>>().filter(|rails| !rails.is_empty())
 }
+
+/// A partition key. Without its `0x`, `8001` could be meant either way.
+pub fn partition(text: &str) -> Option<u16> {
+    let key = u16::from_str_radix(text.to_ascii_lowercase().strip_prefix("0x")?, 16).ok();
+    key.filter(|key| key & 0x7fff != 0)
+}

@@ -3,10 +3,14 @@
 //! It keeps a [`Report`] and a count of polls in a [`Page`], which the same user reads without
 //! the endpoint's help, so that a process that has stopped polling can still be diagnosed.
 
+mod file;
 mod log;
+mod origin;
 mod page;
 
+pub(crate) use file::StatsFile;
 pub(crate) use log::stderr_log;
+pub use origin::Origin;
 pub use page::{Page, Reading, read_pages};
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +31,7 @@ pub struct Report {
     /// Receives that have not matched.
     pub receives: Listing<Receive>,
     /// Messages that no receive has matched.
-    pub held: Listing<Held>,
+    pub held: Listing<Unexpected>,
     /// Sends and one-sided operations that are still open.
     pub sends: Listing<OpenSend>,
     /// Channels, those with a backlog first.
@@ -71,7 +75,7 @@ pub struct Receive {
 
 /// An unexpected message.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Held {
+pub struct Unexpected {
     /// Its sender.
     pub source: String,
     /// `None` if it is untagged.

@@ -18,7 +18,7 @@ const WAITING: usize = 256;
 #[derive(Debug)]
 struct Home {
     returned: ArrayQueue<Vbuf>,
-    /// The size of the vbufs that are out, in units of the smallest class.
+    /// The size of the buffers that are out, in units of the smallest class.
     out: AtomicU32,
 }
 
@@ -40,17 +40,15 @@ impl Loans {
     pub fn lend(&self, pool: &mut Pool, len: usize) -> Option<Lent> {
         self.collect(pool);
         let end = len.checked_add(self.headroom)?;
-        let (mut vbuf, mut large) = (None, Vec::new());
-        if let Some(class) = Class::holding(end) {
-            vbuf = Some(pool.take(class)?);
-            self.home.out.fetch_add(units(class.bytes()), Ordering::Relaxed);
-        } else {
-            large.try_reserve_exact(end).ok()?;
-            large.resize(end, 0);
-        }
-        let (large, home) = (large.into(), self.home.clone());
-        let headroom = self.headroom;
-        Some(Lent(Loan { vbuf, large, home, headroom: headroom as u32, end: end as u32 }))
+        let room = match Class::holding(end) {
+            Some(class) => Room::Pooled(pool.take(class)?),
+            // Fresh pages are zero already, and take no memory until bytes arrive in them.
+            None => Room::Own(Some(Box::new(Large(bytemuck::try_zeroed_slice_box(end).ok()?)))),
+        };
+        let (home, headroom) = (self.home.clone(), self.headroom as u32);
+        let loan = Loan { room, home, headroom, end: end as u32 };
+        self.home.out.fetch_add(loan.units(), Ordering::Relaxed);
+        Some(Lent(loan))
     }
 
     /// Moves the vbufs that have come home into `pool`.
@@ -60,44 +58,59 @@ impl Loans {
         }
     }
 
-    /// The size of the vbufs that are out.
+    /// The size of the buffers that are out.
     pub fn bytes_out(&self) -> u64 {
         u64::from(self.home.out.load(Ordering::Relaxed)) * Class::CONTROL.bytes() as u64
     }
 }
 
-fn units(bytes: usize) -> u32 {
-    (bytes / Class::CONTROL.bytes()) as u32
-}
-
-/// The headroom and the payload: in `vbuf` up to `end`, or, if no class holds them, in `large`.
+/// The headroom and the payload. It is no larger than `Bytes`, since every completion has room for it.
 struct Loan {
-    vbuf: Option<Vbuf>,
-    large: Box<[u8]>,
+    room: Room,
     home: Arc<Home>,
     headroom: u32,
+    /// How much of a vbuf is used.
     end: u32,
+}
+
+enum Room {
+    Pooled(Vbuf),
+    /// For what no class holds.
+    Own(Option<Box<Large>>),
+}
+
+struct Large(Box<[u8]>);
+
+impl Loan {
+    fn units(&self) -> u32 {
+        let bytes =
+            if let Room::Pooled(vbuf) = &self.room { vbuf.capacity() } else { self.as_ref().len() };
+        bytes.div_ceil(Class::CONTROL.bytes()) as u32
+    }
 }
 
 impl AsRef<[u8]> for Loan {
     fn as_ref(&self) -> &[u8] {
-        self.vbuf.as_ref().map_or(&self.large, |vbuf| &vbuf.private()[..self.end as usize])
+        match &self.room {
+            Room::Pooled(vbuf) => &vbuf.private()[..self.end as usize],
+            Room::Own(large) => large.as_ref().map_or(&[], |large| &large.0),
+        }
     }
 }
 
 impl AsMut<[u8]> for Loan {
     fn as_mut(&mut self) -> &mut [u8] {
-        match &mut self.vbuf {
-            Some(vbuf) => &mut vbuf.private_mut()[..self.end as usize],
-            None => &mut self.large,
+        match &mut self.room {
+            Room::Pooled(vbuf) => &mut vbuf.private_mut()[..self.end as usize],
+            Room::Own(large) => large.as_mut().map_or(&mut [], |large| &mut large.0),
         }
     }
 }
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        if let Some(vbuf) = self.vbuf.take() {
-            self.home.out.fetch_sub(units(vbuf.capacity()), Ordering::Relaxed);
+        self.home.out.fetch_sub(self.units(), Ordering::Relaxed);
+        if let Room::Pooled(vbuf) = std::mem::replace(&mut self.room, Room::Own(None)) {
             let _ = self.home.returned.push(vbuf);
         }
     }
@@ -105,8 +118,8 @@ impl Drop for Loan {
 
 /// A received payload in a buffer of the endpoint's own. It dereferences to the payload.
 ///
-/// It can be kept, or sent to another thread, and may outlive the endpoint. One of up to 64 KiB
-/// counts against the endpoint's budget until it is dropped.
+/// It can be kept, or sent to another thread, and may outlive the endpoint. It counts against the
+/// endpoint's budget until it is dropped.
 pub struct Lent(Loan);
 
 impl Lent {

@@ -42,8 +42,12 @@ impl Class {
 /// Memory that a rail can receive into where the heap will not do: shared, or registered.
 pub trait Arena {
     /// A vbuf of [`Class::EAGER`], or `None` if the arena cannot grow.
-    fn carve(&mut self) -> Option<Vbuf>;
-    /// Takes back a vbuf that `carve` gave.
+    ///
+    /// # Safety
+    /// The vbuf, and any that the rail hands back in its place, must not be used once the link is
+    /// closed or the rail dropped. It may be posted only on that link, and restored only here.
+    unsafe fn carve(&mut self) -> Option<Vbuf>;
+    /// Takes back a vbuf that `carve` gave. Any other is a bug, and may panic.
     fn restore(&mut self, vbuf: Vbuf);
 }
 
@@ -85,8 +89,12 @@ impl Pool {
     }
 
     /// A vbuf to post, from the rail's arena if it has one.
-    pub fn take_for_rail(&mut self, arena: Option<&mut dyn Arena>) -> Option<Vbuf> {
-        arena.map_or_else(|| self.take(Class::EAGER), |arena| arena.carve())
+    ///
+    /// # Safety
+    /// As for [`Arena::carve`].
+    pub unsafe fn take_for_rail(&mut self, arena: Option<&mut dyn Arena>) -> Option<Vbuf> {
+        // SAFETY: the caller's promise is passed on.
+        arena.map_or_else(|| self.take(Class::EAGER), |arena| unsafe { arena.carve() })
     }
 
     /// Takes back a vbuf from [`take_for_rail`](Self::take_for_rail).

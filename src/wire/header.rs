@@ -25,10 +25,12 @@ const NEW_TAG: u8 = 8;
 const NEW_DATA: u8 = 16;
 const STARVED: u8 = 32;
 const EXPOSED: u8 = 64;
+const REVOCABLE: u8 = 128;
+const LABEL_FLAGS: u8 = HAS_DATA | UNTAGGED | WANTS_ACK | REVOCABLE;
 
 /// What every frame says about the credits of the channel that it travels on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stamp {
+pub struct CreditHeader {
     /// All the credits ever granted, wrapping.
     pub grant: u16,
     /// This frame took the sender's last credit for its kind: data, or control.
@@ -36,15 +38,22 @@ pub struct Stamp {
 }
 
 /// What a message carries besides its bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Label {
+#[derive(Clone, Copy, Debug, Default, Eq)]
+pub struct MatchHeader {
     /// The bits that receives select by.
     pub tag: u64,
+    /// It means nothing without its flag.
     data: u64,
     flags: u8,
 }
 
-impl Label {
+impl PartialEq for MatchHeader {
+    fn eq(&self, other: &Self) -> bool {
+        (self.tag, self.data(), self.flags) == (other.tag, other.data(), other.flags)
+    }
+}
+
+impl MatchHeader {
     /// The label of a tagged message, or with `None` of an untagged one.
     #[inline]
     pub fn new(tag: Option<u64>) -> Self {
@@ -61,6 +70,18 @@ impl Label {
     #[inline]
     pub fn with_ack(self, wanted: bool) -> Self {
         Self { flags: self.flags & !WANTS_ACK | (u8::from(wanted) * WANTS_ACK), ..self }
+    }
+
+    /// The same, for a message that its sender may withdraw until its last byte has gone, or not.
+    #[inline]
+    pub fn with_revocable(self, revocable: bool) -> Self {
+        Self { flags: self.flags & !REVOCABLE | (u8::from(revocable) * REVOCABLE), ..self }
+    }
+
+    /// Whether the sender may still withdraw it.
+    #[inline]
+    pub fn is_revocable(self) -> bool {
+        self.flags & REVOCABLE != 0
     }
 
     /// The immediate data.
@@ -82,6 +103,21 @@ impl Label {
     }
 }
 
+impl Field for MatchHeader {
+    const SIZE: usize = 17;
+
+    fn read(frame: &impl Source, at: &mut usize) -> Result<Self, Malformed> {
+        let (tag, data) = (Field::read(frame, at)?, Field::read(frame, at)?);
+        Ok(Self { tag, data, flags: u8::read(frame, at)? & LABEL_FLAGS })
+    }
+
+    fn write(self, out: &mut impl Sink) {
+        self.tag.write(out);
+        self.data().unwrap_or(0).write(out);
+        self.flags.write(out);
+    }
+}
+
 /// A message whose bytes stay with the sender until they are wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Offer {
@@ -89,8 +125,8 @@ pub struct Offer {
     pub send: u64,
     /// The length of the message.
     pub len: u64,
-    /// It would have gone eagerly but for the budget, so it may be fetched before it matches.
-    pub parked: bool,
+    /// It is short enough to have gone eagerly, so it may be fetched before it matches.
+    pub deferred: bool,
     /// The sender is willing to write into the receiver's buffer.
     pub writes: bool,
     /// Where the receiver may read it, over the link that this frame came on.
@@ -101,11 +137,11 @@ pub struct Offer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Packet {
     /// A whole message.
-    Eager(Label),
+    Eager(MatchHeader),
     /// The beginning of a packetized message of this length.
-    Start(Label, u32),
+    Start(MatchHeader, u32),
     /// The envelope of a message that goes by rendezvous.
-    Announce(Label, Offer),
+    Announce(MatchHeader, Offer),
     /// Bytes with no label.
     Piece(Piece),
     /// A short packet for the peer.
@@ -122,7 +158,7 @@ pub enum Packet {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
     /// The credits.
-    pub stamp: Stamp,
+    pub stamp: CreditHeader,
     /// The packet.
     pub packet: Packet,
     /// Where the payload begins.
@@ -138,57 +174,69 @@ pub struct Cache {
 
 impl Cache {
     #[inline(always)]
-    fn changes(&self, label: Label) -> (bool, bool) {
+    fn changes(&self, label: MatchHeader) -> (bool, bool) {
         (label.tag != self.tag, label.data().is_some_and(|data| data != self.data))
     }
 
     /// The size of the next header, if it is [`Packet::Eager`].
     #[inline(always)]
-    pub fn eager_size(&self, label: Label) -> usize {
+    pub fn eager_size(&self, label: MatchHeader) -> usize {
         let (tag, data) = self.changes(label);
         SHORT_HEADER + 8 * usize::from(tag) + 8 * usize::from(data)
     }
 
     /// The size of the next header, if it is [`Packet::Start`].
-    pub fn start_size(&self, label: Label) -> usize {
+    pub fn start_size(&self, label: MatchHeader) -> usize {
         self.eager_size(label) + u32::SIZE
     }
 
     /// The size of the next header, if it is [`Packet::Announce`].
-    pub fn announce_size(&self, label: Label) -> usize {
+    pub fn announce_size(&self, label: MatchHeader) -> usize {
         self.eager_size(label) + 2 * u64::SIZE + 2 * bool::SIZE + Remote::SIZE
     }
 
     /// Moves on as if a header with `label` had been written.
-    pub fn skip(&mut self, label: Label) {
+    pub fn skip(&mut self, label: MatchHeader) {
         *self = Self { tag: label.tag, data: label.data().unwrap_or(self.data) };
     }
 
     /// Writes [`Packet::Eager`].
     #[inline(always)]
-    pub fn emit_eager(&mut self, label: Label, stamp: Stamp, out: &mut impl Sink) {
+    pub fn emit_eager(&mut self, label: MatchHeader, stamp: CreditHeader, out: &mut impl Sink) {
         self.emit(EAGER, label, stamp, out);
     }
 
     /// Writes [`Packet::Start`].
-    pub fn emit_start(&mut self, label: Label, len: u32, stamp: Stamp, out: &mut impl Sink) {
+    pub fn emit_start(
+        &mut self,
+        label: MatchHeader,
+        len: u32,
+        stamp: CreditHeader,
+        out: &mut impl Sink,
+    ) {
         self.emit(START, label, stamp, out);
         len.write(out);
     }
 
     /// Writes [`Packet::Announce`].
-    pub fn emit_announce(&mut self, label: Label, offer: Offer, stamp: Stamp, out: &mut impl Sink) {
+    pub fn emit_announce(
+        &mut self,
+        label: MatchHeader,
+        offer: Offer,
+        stamp: CreditHeader,
+        out: &mut impl Sink,
+    ) {
         let flags = label.flags | (u8::from(offer.remote.is_some()) * EXPOSED);
-        self.emit(ANNOUNCE, Label { flags, ..label }, stamp, out);
+        self.emit(ANNOUNCE, MatchHeader { flags, ..label }, stamp, out);
         offer.send.write(out);
         offer.len.write(out);
-        offer.parked.write(out);
+        offer.deferred.write(out);
         offer.writes.write(out);
         offer.remote.unwrap_or_default().write(out);
     }
 
     #[inline(always)]
-    fn emit(&mut self, kind: u8, label: Label, stamp: Stamp, out: &mut impl Sink) {
+    fn emit(&mut self, kind: u8, label: MatchHeader, stamp: CreditHeader, out: &mut impl Sink) {
         let (new_tag, new_data) = self.changes(label);
         let flags = label.flags | (u8::from(new_tag) * NEW_TAG) | (u8::from(new_data) * NEW_DATA);
         write_front(kind, flags, stamp, out);
@@ -203,37 +251,43 @@ impl Cache {
     }
 
     #[inline(always)]
-    fn read(&mut self, flags: u8, frame: &impl Source, at: &mut usize) -> Result<Label, Malformed> {
-        if flags & NEW_TAG != 0 {
-            self.tag = Field::read(frame, at)?;
+    fn read(
+        &mut self,
+        flags: u8,
+        frame: &impl Source,
+        at: &mut usize,
+    ) -> Result<MatchHeader, Malformed> {
+        if flags & (NEW_TAG | NEW_DATA) != 0 {
+            if flags & NEW_TAG != 0 {
+                self.tag = Field::read(frame, at)?;
+            }
+            if flags & NEW_DATA != 0 {
+                self.data = Field::read(frame, at)?;
+            }
         }
-        if flags & NEW_DATA != 0 {
-            self.data = Field::read(frame, at)?;
-        }
-        let data = if flags & HAS_DATA != 0 { self.data } else { 0 };
-        Ok(Label { tag: self.tag, data, flags: flags & (HAS_DATA | UNTAGGED | WANTS_ACK) })
+        Ok(MatchHeader { tag: self.tag, data: self.data, flags: flags & LABEL_FLAGS })
     }
 }
 
 #[inline(always)]
-fn front(kind: u8, flags: u8, stamp: Stamp) -> u32 {
+fn front(kind: u8, flags: u8, stamp: CreditHeader) -> u32 {
     let flags = flags | (u8::from(stamp.starved) * STARVED);
     u32::from(kind | VERSION << KIND_BITS) | u32::from(flags) << 8 | u32::from(stamp.grant) << 16
 }
 
 #[inline(always)]
-pub(super) fn write_front(kind: u8, flags: u8, stamp: Stamp, out: &mut impl Sink) {
+pub(super) fn write_front(kind: u8, flags: u8, stamp: CreditHeader, out: &mut impl Sink) {
     front(kind, flags, stamp).write(out);
 }
 
 #[inline(always)]
-fn read_front(frame: &impl Source) -> Result<(u8, u8, Stamp), Malformed> {
+fn read_front(frame: &impl Source) -> Result<(u8, u8, CreditHeader), Malformed> {
     let front = u32::read(frame, &mut 0)?;
     let (kind, flags) = (front as u8 ^ VERSION << KIND_BITS, (front >> 8) as u8);
     if kind >> KIND_BITS != 0 {
         return Err(Malformed::Version);
     }
-    Ok((kind, flags, Stamp { grant: (front >> 16) as u16, starved: flags & STARVED != 0 }))
+    Ok((kind, flags, CreditHeader { grant: (front >> 16) as u16, starved: flags & STARVED != 0 }))
 }
 
 /// Reads the header of the next frame from the peer whose labels `cache` follows.
@@ -252,10 +306,16 @@ pub fn parse_header(frame: &impl Source, cache: &mut Cache) -> Result<Header, Ma
 /// The label and header size of a frame that is a tagged [`Packet::Eager`] and nothing more: it
 /// asks for no acknowledgement and no credit, and its grant is `seen` already.
 #[inline(always)]
-pub fn parse_plain(frame: &impl Source, seen: u16, cache: &mut Cache) -> Option<(Label, usize)> {
+pub fn parse_plain(
+    frame: &impl Source,
+    seen: u16,
+    cache: &mut Cache,
+) -> Option<(MatchHeader, usize)> {
     const FREE: u8 = HAS_DATA | NEW_TAG | NEW_DATA;
     let (found, mut size) = (u32::read(frame, &mut 0).ok()?, SHORT_HEADER);
-    if found | u32::from(FREE) << 8 != front(EAGER, FREE, Stamp { grant: seen, starved: false }) {
+    if found | u32::from(FREE) << 8
+        != front(EAGER, FREE, CreditHeader { grant: seen, starved: false })
+    {
         return None;
     }
     Some((cache.read((found >> 8) as u8 & FREE, frame, &mut size).ok()?, size))
@@ -276,7 +336,7 @@ fn parse_longer(
         let offer = Offer {
             send: Field::read(frame, at)?,
             len: Field::read(frame, at)?,
-            parked: Field::read(frame, at)?,
+            deferred: Field::read(frame, at)?,
             writes: Field::read(frame, at)?,
             remote: (flags & EXPOSED != 0).then_some(Field::read(frame, at)?),
         };
@@ -296,13 +356,13 @@ fn parse_longer(
 }
 
 /// A frame's stamp, and whether it is a [`Notice`]. This is all that is read of a repeated frame.
-pub fn parse_stamp(frame: &impl Source) -> Result<(Stamp, bool), Malformed> {
+pub fn parse_stamp(frame: &impl Source) -> Result<(CreditHeader, bool), Malformed> {
     read_front(frame).map(|(kind, _, stamp)| (stamp, kind >= FIRST_NOTICE))
 }
 
 /// Writes the first [`SHORT_HEADER`] bytes of `frame` for another link than it was made for, where
 /// its old grant and the memory that it exposed mean nothing.
-pub fn restamp(frame: &impl Source, stamp: Stamp, out: &mut impl Sink) {
+pub fn restamp(frame: &impl Source, stamp: CreditHeader, out: &mut impl Sink) {
     if let Ok((kind, flags, _)) = read_front(frame) {
         write_front(kind, flags & !(STARVED | EXPOSED), stamp, out);
     }

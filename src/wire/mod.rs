@@ -4,24 +4,28 @@ mod field;
 mod header;
 mod one_sided;
 mod packets;
+mod refusal;
 #[cfg(test)]
 mod tests;
 
 pub use header::{
-    Cache, Header, Label, MAX_HEADER, Offer, Packet, SHORT_HEADER, Stamp, batch_item,
+    Cache, CreditHeader, Header, MAX_HEADER, MatchHeader, Offer, Packet, SHORT_HEADER, batch_item,
     begin_batch_item, parse_header, parse_plain, parse_stamp, restamp,
 };
 pub use one_sided::{Direct, Extent, OneSided};
 pub use packets::{Control, Notice, Piece};
+pub use refusal::Refusal;
 
 /// The version of the wire format, which addresses, handshakes and every header carry.
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 /// The size of a posted vbuf, and so of the longest frame on a channel.
 pub const FRAME: usize = 2048;
 /// The longest message that is ever sent without a rendezvous.
 pub const MAX_EAGER: usize = 65536;
 /// The most vbufs that one channel has posted.
 pub const MAX_WINDOW: usize = 256;
+/// The most filters that a receiver sends before it has all their answers.
+pub const MAX_SEEKS: usize = 64;
 
 /// Memory that a rail has opened to the peer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use super::{
     Malformed, Remote, Sink, Source,
     field::Field,
-    header::{SHORT_HEADER, Stamp, write_front},
+    header::{CreditHeader, SHORT_HEADER, write_front},
     packets::packets,
 };
 use crate::Refusal;
@@ -30,6 +30,10 @@ packets! {
 packets! {
     /// Notices about single copies. They name memory that is open to one link, and die with it.
     Direct {
+        /// On a stream, answers `Copy` for a put: the initiator is to write its bytes to `buffer`.
+        46 Room { op: u32, buffer: Remote },
+        /// It has, or will not.
+        47 Filled { op: u32, moved: bool },
         /// Asks the target to copy between the extent and the initiator's `buffer`.
         58 Copy { op: u32, extent: Extent, put: bool, buffer: Remote },
         /// It has, or the operation must be sent in packets.
@@ -37,7 +41,8 @@ packets! {
         /// Asks for the adapter's key to a region, for puts or for gets.
         60 WantKey { key: u64, put: bool },
         /// The region of `size` bytes is open at `region`. A size of zero says that it is not.
-        61 Key { key: u64, put: bool, size: u64, region: Remote },
+        /// The byte at `sign` is zero until the region is withdrawn.
+        61 Key { key: u64, put: bool, size: u64, region: Remote, sign: Remote },
         /// Asks for the adapter's key back.
         62 RecallKey { key: u64, put: bool },
         /// The adapter's key is no longer in use.
@@ -94,7 +99,8 @@ impl Field for Refusal {
     fn read(frame: &impl Source, at: &mut usize) -> Result<Self, Malformed> {
         use Refusal::*;
         let code = u8::read(frame, at)?;
-        let all = [UnknownKey, OutOfRange, Forbidden, UnknownRegister, ReadOnly, BadValue];
+        let all =
+            [UnknownKey, OutOfRange, Forbidden, UnknownRegister, ReadOnly, BadValue, OtherUser];
         all.into_iter().find(|&reason| reason as u8 == code).ok_or(Malformed::Kind)
     }
 

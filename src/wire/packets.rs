@@ -3,7 +3,7 @@
 use super::{
     Malformed, Remote, Sink, Source,
     field::Field,
-    header::{SHORT_HEADER, Stamp, write_front},
+    header::{CreditHeader, MatchHeader, SHORT_HEADER, write_front},
 };
 use crate::Refusal;
 
@@ -30,7 +30,7 @@ macro_rules! packets {
 
             /// Writes the header.
             #[inline]
-            pub fn emit(self, stamp: Stamp, out: &mut impl Sink) {
+            pub fn emit(self, stamp: CreditHeader, out: &mut impl Sink) {
                 match self {
                     $(Self::$variant $({ $($field),* })? => {
                         write_front($kind, 0, stamp, out);
@@ -62,7 +62,7 @@ packets! {
         4 Batch,
         /// More of the packetized message that is under way.
         5 More { offset: u32 },
-        /// Bytes of a part that was asked for.
+        /// Bytes of a part that was asked for. With no bytes: the rest is not needed and will not come.
         6 Data { part: u32, offset: u64 },
     }
 }
@@ -70,24 +70,43 @@ packets! {
 packets! {
     /// Short packets for the peer, which may use the control reserve and overtake the backlog.
     Control {
+        /// There is no eager credit to give: keep the envelopes, and show them.
+        7 Withhold,
+        /// The envelope of a withheld message: a new one, or one that `answers` the oldest `Seek`.
+        8 Show { label: MatchHeader, len: u64, send: u64, number: u64, answers: bool },
+        /// Asks for the first withheld message that a filter accepts. One that `takes` passes over
+        /// the answers to the others that do, since the `first` of its round.
+        9 Seek { tag: u64, ignore: u64, untagged: bool, takes: bool, first: bool },
+        /// No withheld message answers the oldest `Seek`.
+        10 Absent,
+        /// A withheld message has matched, and now counts as announced.
+        11 Take { send: u64 },
+        /// So many `Show` and `Retract` packets have been acted on since `Withhold`.
+        12 Seen { count: u64 },
+        /// What was shown of this message no longer holds.
+        13 Retract { number: u64 },
+        /// No message with a lower number is withheld or has yet to be sent.
+        14 Passed { number: u64 },
+        /// Nothing is withheld any more.
+        15 CaughtUp,
         /// Asks for a part of an announced message, in `Data` packets.
         16 Ask { send: u64, part: u32, offset: u64, len: u64 },
-        /// The rest of the part will not come, because the sender's deadline passed.
-        17 Withdrawn { part: u32 },
+        /// Asks for the first `len` bytes of a revocable message, in `More` packets.
+        17 Accept { send: u64, len: u64 },
         /// The receiver has finished with an announced message. It read `pulled` bytes itself.
         18 Done { send: u64, pulled: u64, cancelled: bool },
         /// Asks for an announced message to be dropped, unless it has matched.
-        19 Cancel { send: u64, tag: u64, untagged: bool },
+        19 Cancel { send: u64 },
         /// So many messages that asked for an acknowledgement have arrived, in all.
         20 Delivered { count: u32 },
         /// Adds to the peer's share of our budget.
         21 Allow { bytes: u64 },
-        /// Asks for the allowance back, down to the floor.
+        /// Asks for the eager credit back, down to the floor.
         22 Reclaim,
         /// The answer to `Reclaim`.
         23 GiveBack { bytes: u64 },
-        /// The endpoint is closing, and nothing follows.
-        24 Bye,
+        /// The endpoint is closing, perhaps because its owner has `panicked`, and nothing follows.
+        24 Bye { panicked: bool },
         /// The endpoint waits for its sends and will then close, so it matches nothing more.
         25 Closing,
         /// Reads a register, after giving it `value` if `write` is set.
@@ -96,11 +115,13 @@ packets! {
         27 Answer { serial: u32, value: u64 },
         /// The query is refused.
         28 Declined { serial: u32, reason: Refusal },
+        /// The revocable message that was begun last counts as never sent.
+        29 Withdraw,
     }
 }
 
 /// The kinds from here on are notices.
-pub(super) const FIRST_NOTICE: u8 = 48;
+pub(super) const FIRST_NOTICE: u8 = 46;
 
 packets! {
     /// Packets about the link that they travel on. They are lost with it, and never sent again.

@@ -1,6 +1,7 @@
 //! The command line tool and the examples, run as a user runs them.
 #![cfg(feature = "cli")]
 
+mod check;
 mod examples;
 mod perf;
 mod run;

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{BufRead, BufReader},
+    io::{BufRead, BufReader, Write},
     path::Path,
     process::{Child, Command, Stdio},
 };
@@ -97,9 +97,16 @@ fn it_works_on_one_core() {
 #[test]
 fn one_side_listens_and_the_other_connects() {
     let (mut listener, address) = listen();
-    let mut connect = perf(&format!("bandwidth --size 64K --connect {address}"));
+    let (_, errors) = perf(&format!("bandwidth --size 64K --connect {address}")).ends_with(1);
+    assert!(errors.contains("standard input") && !errors.contains(&address[8..]), "{errors}");
+    // The input stays open, as a terminal's does.
+    let (input, mut typed) = std::io::pipe().unwrap();
+    write!(typed, "\r\n {}\r\n", address.to_uppercase()).unwrap();
+    let mut connect = perf("bandwidth --size 64K --connect -");
+    connect.stdin(input);
     assert_eq!(figures(connect.env("PREPOST_RAILS", "tcp:lo"))[0]["rails"], json!(["tcp:lo"]));
     assert!(listener.wait().unwrap().success());
+    writeln!(typed, "{address}").unwrap();
     connect.fails(1, "cannot reach the listening side");
 }
 
@@ -108,7 +115,10 @@ fn the_death_of_the_other_side_is_an_error_and_not_a_hang() {
     for test in ["latency", "bandwidth", "put-latency"] {
         let (mut listener, address) = listen();
         let sizes = ["8"; 2000].join(",");
-        let mut command = prepost(&format!("perf {test} --size {sizes} --connect {address}"));
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        write!(file, "{address}").unwrap();
+        let mut command = prepost(&format!("perf {test} --size {sizes} --connect"));
+        command.arg(file.path());
         command.env("PREPOST_RAILS", "tcp:lo").stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut leader = command.spawn().unwrap();
         let mut lines = BufReader::new(leader.stdout.take().unwrap()).lines();
@@ -128,6 +138,8 @@ fn bad_arguments_are_refused_before_anything_runs() {
     perf("flood --size 3").fails(1, "flood takes a size from 4 to 64KiB");
     perf("--size big").fails(2, "expected a size such as 8, 64K or 4MiB");
     perf("--cpus 0").fails(2, "expected two CPU numbers");
-    perf("--connect localhost:80").fails(2, "an address begins with \"prepost:\"");
+    perf("--connect localhost:80").fails(1, "cannot read \"localhost:80\"");
+    perf("--connect /dev/null").fails(1, "got no address");
+    perf("--connect /dev/zero").fails(1, "an address begins with \"prepost:\"");
     perf("--plot /no/such/directory.svg").fails(1, "cannot write \"/no/such/directory.svg\"");
 }

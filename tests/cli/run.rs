@@ -109,3 +109,10 @@ fn a_launcher_that_cannot_be_joined_is_an_error_and_not_a_job_of_one() {
     halo(&[("PMI_FD", "900"), ("PMI_RANK", "2"), ("PMI_SIZE", "2")], "PMI_RANK must be a number");
     halo(&[("PMI_FD", "900"), ("PMI_RANK", "0"), ("PMI_SIZE", "2")], "PMI_FD names no open socket");
 }
+
+#[test]
+fn ranks_get_a_soft_limit_on_descriptors_that_is_raised_to_the_hard_one() {
+    let script =
+        format!("ulimit -Sn 64; ulimit -Hn 1000; {PREPOST} run -n 40 -- sh -c 'ulimit -Sn'");
+    assert_eq!(super::limited("sh").args(["-c", &script]).succeeds(), "1000\n".repeat(40));
+}

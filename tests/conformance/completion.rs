@@ -42,6 +42,10 @@ pub async fn the_settings_decide_the_protocol_and_the_counters_show_it<R: RailSe
     assert_eq!(stats.messages_sent, count);
     let too_long = lengths.iter().filter(|&&len| len > limit.unwrap_or(lengths[3])).count();
     assert_eq!(ways.rendezvous - ways.parked, ROUNDS * too_long as u64, "{ways:?}");
+    if limit.is_none_or(|limit| limit >= lengths[3]) {
+        // Most of the rounds come after the peer has earned its ring.
+        assert!(ways.packetized + ways.parked >= ROUNDS, "{ways:?}");
+    }
     let forbidden = match side.settings.single_copy {
         SingleCopy::Read => ways.rendezvous_write,
         SingleCopy::Write => ways.rendezvous_read,

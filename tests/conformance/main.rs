@@ -14,10 +14,18 @@ use prepost::internals::rail::RailSet;
 use rig::Rig;
 use side::Side;
 
-/// Calls the macro `$then` with every scenario.
+/// Calls the macro `$then` with the scenarios for two endpoints.
 macro_rules! with_scenarios {
     ($then:ident $($given:tt)*) => {
+        with_scenarios_and!([one_sided::the_death_of_the_target_ends_every_operation,] $then $($given)*);
+    };
+}
+
+/// Calls it with `$more`, and the scenarios that an endpoint can also play with itself.
+macro_rules! with_scenarios_and {
+    ([$($more:tt)*] $then:ident $($given:tt)*) => {
         $then!($($given)*;
+            $($more)*
             transfers::every_way_to_send_meets_every_way_to_receive,
             transfers::a_long_message_fills_a_short_buffer_and_no_more,
             transfers::one_buffer_takes_message_after_message,
@@ -31,7 +39,6 @@ macro_rules! with_scenarios {
             one_sided::a_refused_operation_says_why_and_touches_nothing,
             one_sided::atomics_and_short_copies_take_effect_in_order,
             one_sided::blocking_calls_reach_a_region_until_it_is_withdrawn,
-            one_sided::the_death_of_the_target_ends_every_operation,
             one_sided::registers_can_be_written_and_read_back,
             completion::a_death_fails_open_requests_and_calls_the_handler_once
         );
@@ -63,6 +70,12 @@ macro_rules! tests {
 macro_rules! rail {
     ($name:ident, $settings:expr) => {
         rail!($name, $settings, Rig::Processes);
+    };
+    ($name:ident, $settings:expr, Rig::Loopback) => {
+        mod $name {
+            use super::Rig;
+            with_scenarios_and!([] tests cfg(test), $settings, Rig::Loopback);
+        }
     };
     ($name:ident, $settings:expr, $rig:expr) => {
         rail!(#[cfg(test)] $name, $settings, $rig);

@@ -3,7 +3,12 @@
 
 use prepost::{
     Buffer, BytesMut, Element, Error, Key, Operation, Refusal, Region, Register, Request, Rights,
-    Segment, SingleCopy, internals::rail::RailSet,
+    Segment, SingleCopy,
+    internals::{
+        rail::RailSet,
+        wire::{self, Extent, OneSided},
+    },
+    limits,
 };
 
 use crate::{
@@ -49,7 +54,16 @@ fn longest<R: RailSet>(side: &Side<'_, R>) -> usize {
 
 pub async fn puts_and_gets_touch_their_range_and_no_more<R: RailSet>(side: &Side<'_, R>) {
     const OFFSET: usize = 13;
-    let thresholds = [1024, 2008, 2040, side.settings.eager_limit.unwrap_or(16 << 10)];
+    let packets =
+        [OneSided::Put { op: 0, extent: Extent::default(), at: 0 }, OneSided::Fetched { op: 0 }];
+    let frames = packets.map(|packet| wire::FRAME - packet.size());
+    let longest_in_frames = side.settings.eager_limit.unwrap_or(wire::MAX_EAGER);
+    let mut thresholds = vec![limits::TRY_SEND, frames[0], frames[1], longest_in_frames];
+    if side.rig != Rig::SlowProcesses {
+        // A piece, and a frame in a ring of shared memory.
+        thresholds.push(8 << 10);
+        thresholds.extend(packets.map(|packet| (16 << 10) + 64 - packet.size()));
+    }
     let around = thresholds.into_iter().flat_map(|len| [len.saturating_sub(1), len, len + 1]);
     for len in around.chain([0, 1, 8, longest(side)]) {
         let region = offer(side, KEY, vec![7; len + 2 * OFFSET], Rights::ReadWrite).await;
@@ -80,14 +94,10 @@ pub async fn puts_and_gets_touch_their_range_and_no_more<R: RailSet>(side: &Side
         }
     }
     let stats = side.endpoint().stats();
-    let has_copies = match side.rig {
-        Rig::Simulated(_) => true,
-        _ => side.settings.rails.iter().all(|rail| rail == "shm" || rail.starts_with("verbs")),
-    };
     let copies = stats.one_sided.single_copy;
     match side.settings.single_copy {
         SingleCopy::Off => assert_eq!(copies, 0),
-        _ if side.sends && has_copies && side.rig != Rig::Loopback => assert!(copies >= 3),
+        _ if side.sends => assert!(copies >= 3),
         _ => {}
     }
 }
@@ -217,9 +227,6 @@ pub async fn blocking_calls_reach_a_region_until_it_is_withdrawn<R: RailSet>(sid
 }
 
 pub async fn the_death_of_the_target_ends_every_operation<R: RailSet>(side: &Side<'_, R>) {
-    if side.rig == Rig::Loopback {
-        return registers_can_be_written_and_read_back(side).await;
-    }
     let (len, place) = (longest(side), (side.peer, KEY, 0));
     let region = offer(side, KEY, vec![0; len], Rights::ReadWrite).await;
     if !side.sends {

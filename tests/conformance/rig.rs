@@ -159,7 +159,7 @@ impl Case {
             let mut moved = false;
             for side in &sides {
                 if side.dies.get() {
-                    network.kill(side.endpoint().rails_mut().host());
+                    network.kill(side.endpoint().rails().host());
                 } else {
                     moved |= side.endpoint().progress();
                 }

@@ -113,8 +113,8 @@ impl<'a, R: RailSet> Side<'a, R> {
         (envelope, payload)
     }
 
-    /// One length for each protocol.
+    /// One length for each protocol. The fourth takes several frames even in a ring.
     pub fn typical_lengths(&self) -> [usize; 5] {
-        [0, 8, 1500, 7000, if self.rig == Rig::SlowProcesses { 70_001 } else { 600_001 }]
+        [0, 8, 1500, 20_000, if self.rig == Rig::SlowProcesses { 70_001 } else { 600_001 }]
     }
 }

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use prepost::{
-    Buffer, Envelope, Error, Filter, Level, Request, Result, To,
-    internals::{rail::RailSet, wire},
+    Buffer, Envelope, Error, Filter, Level, Request, Result, SharedBuffer, To,
+    internals::{matching::INLINE, rail::RailSet, wire},
     limits,
 };
 
 use crate::{
-    common::{Guarded, PATIENCE, assert_pattern, pattern},
+    common::{Guarded, PATIENCE, assert_pattern, fill_pattern, pattern},
     memory::{Kind, Memory},
     rig::Rig,
     side::Side,
@@ -38,9 +38,12 @@ const WAYS: [Way; 6] = [
 /// The lengths for one of many rounds: each threshold ± 1, and a share of the lengths just below
 /// the frame sizes, where the exact threshold depends on the header.
 fn lengths(rig: Rig, round: usize) -> Vec<usize> {
-    let thresholds = [1, 8, 64, 128, limits::TRY_SEND, 4096, 8192, 32768, wire::MAX_EAGER];
-    let mut lengths: Vec<_> = thresholds.into_iter().flat_map(|t| [t - 1, t, t + 1]).collect();
-    for frame in [64, 256, wire::FRAME, 16384] {
+    let short = [1, 4, 8, 16, INLINE, 64, 128, limits::TRY_SEND];
+    // A grain, a piece, a direct read of a shared buffer, two halves, a direct read in a stream.
+    let long = [4, 8, 12, 24, 32].map(|kib| kib << 10);
+    let thresholds = short.into_iter().chain(long).chain([wire::MAX_EAGER]);
+    let mut lengths: Vec<_> = thresholds.flat_map(|t| [t - 1, t, t + 1]).collect();
+    for frame in [64, 256, wire::FRAME, 8192 + wire::MAX_HEADER, 16384] {
         lengths.extend((frame - 63..=frame + 1).skip(round % 13).step_by(13));
     }
     lengths.push((1 << (17 + round % 4)) + round % 3 - 1);
@@ -142,6 +145,11 @@ impl Message {
     fn timeout(&self) -> Option<Duration> {
         PATIENCE.filter(|_| (self.seed + self.seed / 4000).is_multiple_of(2))
     }
+
+    /// Whether an owned send is from a shared buffer, as in every other pair of rounds.
+    fn is_shared(&self) -> bool {
+        self.seed / 2000 % 2 == 1
+    }
 }
 
 /// A request and the memory that it uses, unless the call has finished its work already.
@@ -199,8 +207,14 @@ async fn start_send<R: RailSet>(side: &Side<'_, R>, way: Way, message: &Message)
             None
         }
         Way::Owned => {
-            let request =
-                side.endpoint().start_send(to.until(message.level), pattern(seed, len).into());
+            let payload = if side.rig == Rig::Processes && len > 4096 && message.is_shared() {
+                let mut buffer = SharedBuffer::new(len).unwrap();
+                fill_pattern(seed, &mut buffer);
+                buffer.into()
+            } else {
+                pattern(seed, len).into()
+            };
+            let request = side.endpoint().start_send(to.until(message.level), payload);
             Some((request.unwrap(), None))
         }
         Way::Blocking => {

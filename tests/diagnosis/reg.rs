@@ -14,7 +14,7 @@ fn objects(output: &str) -> Vec<Value> {
 }
 
 #[test]
-fn targets_are_named_by_pid_or_address_and_answer_in_order() {
+fn targets_are_named_by_pid_or_in_a_file_and_answer_in_order() {
     let mut endpoint = open("rails=shm");
     let (live, peer) = spawn_peer(&mut endpoint, "rails=shm", (), poll_forever);
     let (mut dead, dead_peer) = spawn_peer(&mut endpoint, "rails=shm", (), poll_forever);
@@ -24,12 +24,20 @@ fn targets_are_named_by_pid_or_address_and_answer_in_order() {
     let (status, output, _) = prepost(&format!("reg write Scratch 64K {pid} --timeout 1m"));
     assert_eq!((status, output.split_whitespace().last()), (0, Some("65536")), "{output}");
 
-    let targets = format!("{address} {dead_pid} {gone} nonsense {pid}/1 {pid}/0");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, format!("{address}\r\n\r\n {gone}\nnonsense")).unwrap();
+    let targets = format!("{} {dead_pid} {pid}/1 {pid}/0", file.path().display());
     let (status, output, _) = prepost(&format!("reg read scratch {targets} --json --timeout 1m"));
     let results = objects(&output);
     let values: Vec<_> = results.iter().map(|result| result["value"].as_u64()).collect();
     assert_eq!((status, values), (1, vec![Some(65536), None, None, None, None, Some(65536)]));
-    assert_eq!(results[1]["error"], json!(format!("there is no process {dead_pid}")));
+    assert_eq!(results[3]["error"], json!(format!("there is no process {dead_pid}")));
+    assert_eq!(results[0]["target"], json!(prepost::internals::identity_of(&address).to_string()));
+
+    let (status, refused, errors) = prepost(&format!("reg read scratch {address}"));
+    assert!(status == 1 && errors.contains("standard input"), "{errors}");
+    let key = &address.to_string()[26..50];
+    assert!([output, refused, errors].iter().all(|text| !text.contains(key)));
 
     let (status, output, _) = prepost(&format!("reg write version 1 {pid} --timeout 1m"));
     assert!(status == 1 && output.contains("read-only"), "{output}");

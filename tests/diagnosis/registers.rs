@@ -81,6 +81,15 @@ fn the_limit_of_targets_is_kept() {
 }
 
 #[test]
+fn the_same_user_on_the_same_host_writes_over_any_rail() {
+    for rails in ["rails=shm", "rails=tcp:127.0.0.2", "rails=tcp:::1"] {
+        let mut endpoint = open(rails);
+        let (_target, peer) = spawn_peer(&mut endpoint, rails, (), poll_forever);
+        assert_eq!(write(&mut endpoint, peer, Register::SCRATCH, 7).unwrap(), 7);
+    }
+}
+
+#[test]
 fn a_refused_write_changes_nothing() {
     let mut endpoint = open("rails=shm");
     let (_target, peer) = spawn_peer(&mut endpoint, "rails=shm", (), poll_forever);
@@ -113,7 +122,8 @@ fn writes_change_the_budget_the_window_and_the_counters() {
         }
     };
     flood(&mut endpoint);
-    poll_until(&mut endpoint, |e| read(e, peer, Register::UNEXPECTED_MESSAGES) == 2000);
+    poll_until(&mut endpoint, |e| e.stats().protocols.withheld > 1900);
+    assert!((1..100).contains(&read(&mut endpoint, peer, Register::UNEXPECTED_MESSAGES)));
     assert!(read(&mut endpoint, peer, Register::BUDGET_USED) <= 8 << 10);
     assert!(read(&mut endpoint, peer, Register::CHANNEL_PREPOSTS) > 4);
 
@@ -153,6 +163,8 @@ fn a_query_passes_a_backlog_that_has_no_credit() {
     assert!(matches!(result.unwrap()[..], [Err(Error::TimedOut)]));
     let itself = target.insert(&target.address()).unwrap();
     poll_until(&mut target, |target| read(target, itself, Register::SCRATCH) == 7);
-    asker.abort();
-    target.abort();
+    // A thousand sends are open, so a close that waited for them would not end.
+    for endpoint in [asker, target] {
+        let _ = endpoint.close(Some(Duration::ZERO));
+    }
 }

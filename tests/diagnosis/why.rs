@@ -1,4 +1,4 @@
-//! `prepost why` on programs that stall in known ways. The MPI programs are in `provider/tests`.
+//! `prepost why` on programs that stall in known ways. The MPI programs are in `tests/mpi`.
 
 use prepost::{Address, Filter, Key, Level, PeerId, To};
 use serde::{Deserialize, Serialize};

@@ -13,8 +13,6 @@ on_each_rail!(
     a_close_finishes_the_sends_that_are_open,
     a_close_gives_up_at_its_deadline_and_the_peer_learns_of_it,
     new_memory_at_an_old_address_sends_its_new_bytes,
-    a_receive_that_times_out_loses_no_message,
-    a_send_that_times_out_never_delivers_later_bytes,
     a_cancel_that_races_with_a_receive_gives_both_ends_one_answer,
     an_endpoint_dropped_in_mid_transfer_leaves_its_buffers_alone,
     #[ignore = "needs 5 GiB of memory; scripts/suites/35-faults runs it"]
@@ -50,7 +48,6 @@ fn completed_sends_arrive_after_a_close_a_drop_or_an_exit(rails: String) {
 
 fn a_close_finishes_the_sends_that_are_open(rails: String) {
     let mut endpoint = open(&format!("{rails} budget=64K"));
-    endpoint.on_peer_failure(|failure| panic!("a clean close was reported: {failure}"));
     let (sender, peer) = spawn_peer(&mut endpoint, &rails, (), |mut side, ()| {
         for (n, len) in (0..100).zip(LENGTHS.into_iter().cycle()) {
             start(&mut side.endpoint, (side.peer, 0), n, len);
@@ -61,6 +58,8 @@ fn a_close_finishes_the_sends_that_are_open(rails: String) {
         expect(&mut endpoint, (peer, 0), n, len);
     }
     finish(&mut endpoint, sender);
+    assert_eq!(lost(endpoint.recv((peer, 0), &mut [], PATIENCE).unwrap_err(), peer), Cause::Closed);
+    assert_eq!(endpoint.stats().peers_failed, 0);
 }
 
 fn a_close_gives_up_at_its_deadline_and_the_peer_learns_of_it(rails: String) {
@@ -96,72 +95,22 @@ fn new_memory_at_an_old_address_sends_its_new_bytes(rails: String) {
     finish(&mut endpoint, receiver);
 }
 
-/// A deadline that often passes in the middle of a message.
-fn short_deadline(random: &mut fastrand::Rng) -> Option<Duration> {
-    Some(Duration::from_micros(random.u64(..300)))
-}
-
-fn a_receive_that_times_out_loses_no_message(rails: String) {
-    let mut endpoint = open(&rails);
-    let (sender, peer) = spawn_peer(&mut endpoint, &rails, (), |mut side, ()| {
-        for (n, len) in (0..200).zip(LENGTHS.into_iter().cycle()) {
-            match side.endpoint.send((side.peer, n), &pattern(n, len), PATIENCE) {
-                Ok(()) | Err(Error::CutOff(_)) => {}
-                Err(other) => panic!("{other}"),
-            }
+/// The sender is not polled at all between its send and the end of the receive. So many messages
+/// go that the receiver tries each of its ways.
+#[test]
+fn a_long_message_arrives_while_its_sender_computes() {
+    let mut receiver = open("rails=shm");
+    let (mut sender, from, to) = neighbour(&mut receiver, "rails=shm");
+    for (n, len) in (0..60).zip([70_000, 600_001, 3 * MIB].into_iter().cycle()) {
+        let receives = [0, 1].map(|_| post(&mut receiver, (from, n), len));
+        let sends = [0, 1].map(|k| start(&mut sender, (to, n), n + k, len));
+        for (k, receive) in (0..).zip(receives) {
+            assert_filled(receiver.wait(receive, PATIENCE).unwrap(), n + k, len);
         }
-    });
-    let mut random = fastrand::Rng::with_seed(1);
-    for (n, len) in (0..200).zip(LENGTHS.into_iter().cycle()) {
-        let mut buffer = Guarded::new(len);
-        loop {
-            match endpoint.recv((peer, n), buffer.bytes(), short_deadline(&mut random)) {
-                Ok(_) => break buffer.assert_holds(n, len),
-                Err(Error::TimedOut) => buffer.assert_holds(n, 0),
-                Err(Error::CutOff(from)) if from == peer => {
-                    // The loss was reported, and the buffer is ours again.
-                    fill_pattern(!n, buffer.bytes());
-                    poll_for(&mut endpoint, Duration::from_millis(2));
-                    break buffer.assert_holds(!n, len);
-                }
-                Err(other) => panic!("{other}"),
-            }
+        for send in sends {
+            await_with(&mut [&mut sender, &mut receiver], send).result.unwrap();
         }
     }
-    finish(&mut endpoint, sender);
-}
-
-fn a_send_that_times_out_never_delivers_later_bytes(rails: String) {
-    const LEN: usize = 600_001;
-    let mut endpoint = open(&rails);
-    let (mut receiver, peer) = spawn_peer(&mut endpoint, &rails, (), |mut side, ()| {
-        let (mut buffer, mut whole) = (vec![0; LEN], Vec::new());
-        loop {
-            match side.endpoint.recv(Filter::any(), &mut buffer, PATIENCE) {
-                Ok(envelope) if envelope.len == 0 => return side.line.say(whole),
-                Ok(envelope) => {
-                    assert_pattern(envelope.tag.0, &buffer);
-                    whole.push(envelope.tag.0);
-                }
-                Err(Error::CutOff(_)) => {}
-                Err(other) => panic!("{other}"),
-            }
-        }
-    });
-    let (mut random, mut buffer, mut sent) = (fastrand::Rng::with_seed(1), vec![0; LEN], vec![]);
-    for n in 0..200 {
-        fill_pattern(n, &mut buffer);
-        let deadline = if n % 10 == 0 { PATIENCE } else { short_deadline(&mut random) };
-        match endpoint.send((peer, n), &buffer, deadline) {
-            Ok(()) => sent.push(n),
-            Err(Error::TimedOut | Error::CutOff(_)) => {}
-            Err(other) => panic!("{other}"),
-        }
-    }
-    send(&mut endpoint, (peer, 0), 0, 0);
-    let whole: Vec<u64> = receiver.line.hear_polling(&mut endpoint);
-    assert!(sent.iter().all(|n| whole.contains(n)), "sent {sent:?}, received {whole:?}");
-    receiver.join();
 }
 
 fn a_cancel_that_races_with_a_receive_gives_both_ends_one_answer(rails: String) {

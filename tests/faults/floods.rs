@@ -10,14 +10,13 @@ on_each_rail!(
     one_sender_stays_within_the_budget_of_a_busy_receiver,
     many_senders_share_one_budget,
     a_root_that_broadcasts_in_a_loop_is_held_back_by_its_slowest_peer,
-    the_last_message_can_be_taken_first_from_behind_a_full_budget,
     loans_that_are_kept_count_against_the_budget_and_starve_nobody,
     no_sender_starves_in_a_small_shared_pool,
 );
 
-const LIMITS: &str = "budget=1M pool_limit=512K";
+pub const LIMITS: &str = "budget=1M pool_limit=512K";
 /// What [`LIMITS`] allow on the heap, with room for the floors and the pool's spare vbufs.
-const BOUND: usize = 2 * MIB + 512 * KIB;
+pub const BOUND: usize = 2 * MIB + 512 * KIB;
 
 #[test]
 fn granting_allowances_maps_no_ring_into_the_receiver() {
@@ -99,27 +98,6 @@ fn a_root_that_broadcasts_in_a_loop_is_held_back_by_its_slowest_peer(rails: Stri
         assert!(heap() < before + BOUND);
     }
     leaves.into_iter().for_each(|(leaf, _)| finish(&mut root, leaf));
-}
-
-fn the_last_message_can_be_taken_first_from_behind_a_full_budget(rails: String) {
-    const COUNT: u64 = 100_000;
-    let mut endpoint = open(&format!("{rails} {LIMITS}"));
-    let (sender, peer) = spawn_peer(&mut endpoint, &rails, (), |mut side, ()| {
-        let to = |n| (side.peer, u64::from(n == COUNT));
-        let sends: Vec<_> = (0..=COUNT).map(|n| start(&mut side.endpoint, to(n), n, 512)).collect();
-        succeed(&mut side.endpoint, sends);
-    });
-    let before = Usage::now().resident;
-    expect(&mut endpoint, (peer, 1), COUNT, 512);
-    let grown = Usage::now().resident - before;
-    assert!(grown < BOUND + 2 * MIB + 128 * COUNT as usize, "grew by {grown}");
-    for batch in (0..COUNT).step_by(1000) {
-        let receives: Vec<_> = (0..1000).map(|_| post(&mut endpoint, (peer, 0), 512)).collect();
-        for (n, receive) in (batch..).zip(receives) {
-            assert_filled(endpoint.wait(receive, PATIENCE).unwrap(), n, 512);
-        }
-    }
-    finish(&mut endpoint, sender);
 }
 
 fn loans_that_are_kept_count_against_the_budget_and_starve_nobody(rails: String) {

@@ -12,7 +12,7 @@ on_each_rail!(
     a_million_sends_and_a_million_receives_can_be_open,
     scatter_lists_and_copied_sends_work_at_their_limits,
     #[ignore = "needs 2 GiB of memory; scripts/suites/35-faults runs it"]
-    open_sends_are_limited_and_a_peer_holds_all_their_envelopes,
+    open_sends_are_limited_and_the_last_of_them_can_be_received_first,
 );
 
 #[track_caller]
@@ -90,7 +90,7 @@ fn scatter_lists_and_copied_sends_work_at_their_limits(rails: String) {
     finish(&mut endpoint, receiver);
 }
 
-fn open_sends_are_limited_and_a_peer_holds_all_their_envelopes(rails: String) {
+fn open_sends_are_limited_and_the_last_of_them_can_be_received_first(rails: String) {
     const LAST: u64 = limits::OPEN_SENDS as u64 - 1;
     let mut endpoint = open(&rails);
     let (_receiver, peer) = spawn_peer(&mut endpoint, &rails, (), |mut side, ()| {
@@ -123,12 +123,7 @@ fn posted_receives_are_limited() {
 fn peers_are_limited_and_one_never_contacted_costs_little_more_than_its_address() {
     isolated((), |()| {
         let mut endpoint = open("rails=shm");
-        let template = *endpoint.address().as_bytes();
-        let address = |n: usize| {
-            let mut bytes = template;
-            bytes[1..9].copy_from_slice(&(n as u64).to_le_bytes());
-            Address::from_bytes(&bytes).unwrap()
-        };
+        let address = |n: usize| prepost::internals::numbered_address(n as u64);
         let (before, descriptors) = (heap(), Usage::now().descriptors);
         for n in 0..limits::PEERS {
             assert_eq!(endpoint.insert(&address(n)).unwrap().index(), n);

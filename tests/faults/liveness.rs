@@ -8,6 +8,7 @@ use crate::{common::*, *};
 
 on_each_rail!(
     both_sides_can_send_before_either_receives,
+    no_way_of_sending_makes_a_message_within_the_eager_limit_wait_for_its_receive,
     an_overdraft_lets_both_sides_send_past_the_budget,
     without_an_overdraft_a_send_past_the_budget_waits_and_loses_nothing,
     a_rendezvous_passes_while_data_saturates_both_directions,
@@ -27,6 +28,7 @@ fn on_both_sides(settings: &str, part: Part) {
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 enum Part {
     SendFirst { count: u64, len: usize },
+    ShortThenLong(usize),
     Saturate,
 }
 
@@ -36,6 +38,18 @@ impl Part {
             Self::SendFirst { count, len } => {
                 (0..count).for_each(|n| send(endpoint, (peer, 0), n, len));
                 (0..count).for_each(|n| expect(endpoint, (peer, 0), n, len));
+            }
+            Self::ShortThenLong(len) => {
+                // Enough rounds that the later ones have a ring, and a full eager credit.
+                for round in 0..40 {
+                    send(endpoint, (peer, 0), round, 8);
+                    let second = start(endpoint, (peer, 0), round, len);
+                    send(endpoint, (peer, 0), round, len);
+                    succeed(endpoint, [second]);
+                    [8, len, len]
+                        .into_iter()
+                        .for_each(|len| expect(endpoint, (peer, 0), round, len));
+                }
             }
             Self::Saturate => saturate(endpoint, peer),
         }
@@ -50,6 +64,14 @@ fn both_sides_can_send_before_either_receives(rails: String) {
         &format!("{rails} window_limit=4 rings=0"),
         Part::SendFirst { count: 500, len: 4 * KIB },
     );
+}
+
+fn no_way_of_sending_makes_a_message_within_the_eager_limit_wait_for_its_receive(rails: String) {
+    for rings in ["", "rings=0"] {
+        for len in [13 * KIB, 48 * KIB, 64 * KIB] {
+            on_both_sides(&format!("{rails} {rings}"), Part::ShortThenLong(len));
+        }
+    }
 }
 
 fn an_overdraft_lets_both_sides_send_past_the_budget(rails: String) {

@@ -28,13 +28,19 @@ macro_rules! on_each_rail {
 }
 
 mod allocation;
+mod closing;
+mod deadlines;
 mod delivery;
 mod floods;
 mod kills;
 mod limits;
-mod lineup;
 mod liveness;
+mod loans;
 mod peers;
+mod ports;
+mod posted;
+mod turnover;
+mod withheld;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -88,6 +94,40 @@ fn assert_filled(completion: Completion, seed: u64, len: usize) {
     };
     assert_eq!(payload.len(), len);
     assert_pattern(seed, payload);
+}
+
+/// Polls all of `endpoints` in turn until `done` is true of the first.
+#[track_caller]
+fn together(endpoints: &mut [&mut Endpoint], mut done: impl FnMut(&mut Endpoint) -> bool) {
+    let (first, others) = endpoints.split_first_mut().unwrap();
+    common::poll_until(first, |first| {
+        others.iter_mut().for_each(|other| while other.progress() {});
+        done(first)
+    });
+}
+
+/// The completion of a request of the first of `endpoints`, which are all polled meanwhile.
+#[track_caller]
+fn await_with(endpoints: &mut [&mut Endpoint], request: Request) -> Completion {
+    let mut completion = None;
+    together(endpoints, |first| {
+        completion = first.take(request).unwrap();
+        completion.is_some()
+    });
+    completion.unwrap()
+}
+
+/// Another endpoint in this thread, connected to `endpoint`, so that the test says who polls when.
+/// With it come its name there, and its name for `endpoint`.
+fn neighbour(endpoint: &mut Endpoint, settings: &str) -> (Endpoint, PeerId, PeerId) {
+    let mut other = common::open(settings);
+    let there = endpoint.insert(&other.address()).unwrap();
+    let here = other.insert(&endpoint.address()).unwrap();
+    post(endpoint, Filter::untagged().source(there), 0);
+    let greeting = start(&mut other, To::untagged(here).until(prepost::Level::Matched), 0, 0);
+    await_with(&mut [&mut other, endpoint], greeting).result.unwrap();
+    endpoint.next_completion().unwrap().result.unwrap();
+    (other, there, here)
 }
 
 /// Polls until the role of `process` has returned, which it must.

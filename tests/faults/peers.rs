@@ -128,7 +128,6 @@ fn a_restarted_process_is_a_new_peer(rails: String) {
 /// Sends to a connected peer and to a new one, both stopped for `pause`.
 fn outlast_a_stop(settings: &str, pause: Duration) {
     let mut endpoint = open(settings);
-    endpoint.on_peer_failure(|failure| panic!("{failure}"));
     let peers = [(); 2].map(|()| spawn_peer(&mut endpoint, settings, (), echo));
     peers[1].0.stop();
     ping(&mut endpoint, peers[0].1);
@@ -145,6 +144,7 @@ fn outlast_a_stop(settings: &str, pause: Duration) {
         process.resume();
         lengths().for_each(|(n, len)| expect(&mut endpoint, (*peer, n), n, len));
     }
+    assert_eq!(endpoint.stats().peers_failed, 0);
     endpoint.close(PATIENCE).unwrap();
 }
 

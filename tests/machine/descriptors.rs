@@ -85,6 +85,39 @@ fn an_acceptor_without_descriptors_says_so_to_the_connector_and_recovers() {
     }
 }
 
+/// Linux counts a user's descriptors in transit against the limit of each process that sends one.
+#[test]
+fn calls_to_peers_that_compute_leave_no_descriptors_in_transit() {
+    isolated((), |()| {
+        let mut sets = rustix::thread::capabilities(None).unwrap();
+        sets.effective = rustix::thread::CapabilitySet::empty();
+        rustix::thread::set_capabilities(None, sets).unwrap();
+        limit_descriptors(512);
+        let computing: Vec<_> = (0..30).map(|_| open(SHM)).collect();
+        let addresses: Vec<_> = computing.iter().map(|it| it.address().to_string()).collect();
+        let mut callers = [(); 2].map(|()| {
+            Process::spawn(addresses.clone(), |mut line, addresses| {
+                let mut endpoints = [(); 10].map(|()| open(SHM));
+                for endpoint in &mut endpoints {
+                    for address in &addresses {
+                        let peer = endpoint.insert(&address.parse().unwrap()).unwrap();
+                        endpoint.start_send((peer, 0), vec![0].into()).unwrap();
+                    }
+                }
+                line.say(());
+                line.hear()
+            })
+        });
+        callers.iter_mut().for_each(|caller| caller.line.hear());
+        let mut endpoint = open(SHM);
+        let (process, peer) = spawn_peer(&mut endpoint, SHM, (), |mut side, ()| {
+            recv_pattern(&mut side.endpoint, side.peer, 8);
+        });
+        send_pattern(&mut endpoint, peer, 8);
+        process.join();
+    });
+}
+
 #[test]
 fn a_link_that_is_up_needs_no_more_descriptors() {
     for rails in RAILS {

@@ -6,13 +6,21 @@ use crate::*;
 
 /// Has seccomp take `action` whenever this process makes the system call `number`.
 pub fn forbid(number: c_long, action: u32) {
-    let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut steps = [
+    filter(&mut [
         step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
         step(BPF_JMP | BPF_JEQ | BPF_K, 1, number as u32),
         step(BPF_RET | BPF_K, 0, action),
         step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ALLOW),
-    ];
+    ]);
+}
+
+/// An instruction of a filter, which skips `jf` more if it is a comparison that fails.
+pub fn step(code: u32, jf: u8, k: u32) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf, k }
+}
+
+/// Has seccomp run `steps` for each system call of this process and its children.
+pub fn filter(steps: &mut [sock_filter]) {
     let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
     rustix::thread::set_no_new_privs(true).unwrap();
     // SAFETY: the program is valid for the length of the call.

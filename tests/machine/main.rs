@@ -9,6 +9,8 @@ mod crowding;
 mod descriptors;
 mod forks;
 mod isolation;
+mod old_kernel;
+mod sandboxes;
 mod shared;
 mod signals;
 

@@ -1,4 +1,5 @@
 //! A rail set with no engine above it, for tests of what the rails themselves promise.
+#![allow(unsafe_code)]
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -127,7 +128,8 @@ impl Bare {
         self.opened += 1;
         let window = if self.rails.name(link.rail) == "shm" { 4 } else { MAX_WINDOW };
         for _ in 0..window {
-            let vbuf = Pool::new(0).take_for_rail(self.rails.arena(link)).unwrap();
+            // SAFETY: it is used only with this link, while that is open.
+            let vbuf = unsafe { Pool::new(0).take_for_rail(self.rails.arena(link)) }.unwrap();
             self.rails.post_recv(link, vbuf).unwrap();
         }
         self.rails.start(link);

@@ -39,7 +39,7 @@ fn every_flushed_frame_arrives_though_its_sender_exits_with_unread_bytes() {
         let mut bare = meet(LO, &mut line);
         line.hear::<()>();
         line.say(fill_the_window(&mut bare));
-        drop(bare);
+        std::process::exit(0);
     });
     let mut bare = meet(LO, &mut process.line);
     assert!(bare.try_send(bare.links[0], b"never read"));

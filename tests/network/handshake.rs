@@ -9,7 +9,11 @@ use std::{
 
 use prepost::{
     Address, Cause,
-    internals::rail::{Rail, contact::message::Message},
+    internals::rail::{
+        Rail,
+        contact::message::Message,
+        proof::{Caller, Place},
+    },
 };
 use rustix::process::{Resource, Rlimit, setrlimit};
 
@@ -36,8 +40,16 @@ fn is_dropped(mut stream: &TcpStream) -> bool {
     }
 }
 
-fn hello(called: &Bare, caller: &Bare) -> Vec<u8> {
-    Message::Hello(called.address(), caller.address(), Duration::from_secs(30)).emit()
+fn hello(called: &Bare) -> Vec<u8> {
+    let place = Place::Network(called.socket_address());
+    Message::Hello(Caller::begin(&called.address(), place).unwrap().1).emit()
+}
+
+/// Polls `bare` until it has answered on `stream`.
+fn answer(bare: &mut Bare, mut stream: &TcpStream) -> Message {
+    let (mut answer, mut len) = ([0; 1000], 0);
+    bare.until(|_| stream.read(&mut answer).map(|read| len = read).is_ok());
+    Message::parse(&answer[..len]).unwrap()
 }
 
 #[test]
@@ -46,8 +58,8 @@ fn crossed_connects_give_one_link_on_each_rail_however_they_interleave() {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut ends = [(); 2].map(|()| Bare::open("rails=tcp:lo,tcp:lo"));
         let addresses = ends.each_ref().map(Bare::address);
-        let calls_at = [0, random.usize(..6)];
-        for step in 0..12 {
+        let calls_at = [0, random.usize(..9)];
+        for step in 0..18 {
             for end in (0..2).filter(|&end| calls_at[end] == step) {
                 ends[end].connect(addresses[1 - end]);
             }
@@ -65,7 +77,7 @@ fn crossed_connects_give_one_link_on_each_rail_however_they_interleave() {
 fn a_wrong_key_is_refused() {
     let (mut a, mut b) = (Bare::open(LO), Bare::open(LO));
     let mut wrong = *b.address().as_bytes();
-    wrong[20] ^= 1;
+    wrong[..21].copy_from_slice(&prepost::internals::numbered_address(1).as_bytes()[..21]);
     let fault = fail_to_link(&mut a, &mut b, Address::from_bytes(&wrong).unwrap());
     assert!(fault.cause() == Cause::Unreachable && fault.to_string().contains("key"), "{fault}");
 }
@@ -74,20 +86,11 @@ fn a_wrong_key_is_refused() {
 fn strangers_are_dropped_and_the_job_does_not_notice() {
     let (mut a, mut b) = (Bare::open(LO), Bare::open("rails=tcp:lo timeout=2s"));
     link(&mut a, &mut b, 1);
-    let good = hello(&b, &a);
-    let other_version = [&good[..4], &[good[4] + 1], &good[5..]].concat();
+    let good = hello(&b);
     let too_long = [&good[..6], &[0xff, 0xff]].concat();
     let no_hello = Message::Join(Default::default()).emit();
     let rubbish = pattern(1, 5000);
-    let all = [
-        &b""[..],
-        b"GET / HTTP/1.1\r\n\r\n",
-        &rubbish,
-        &good[..50],
-        &other_version,
-        &too_long,
-        &no_hello,
-    ];
+    let all = [&b""[..], b"GET / HTTP/1.1\r\n\r\n", &rubbish, &good[..30], &too_long, &no_hello];
     let strangers = all.map(|bytes| call(&b, bytes));
     b.until(|_| strangers.iter().all(is_dropped));
     assert_carries(&mut a, &mut b);
@@ -111,16 +114,45 @@ fn a_crowd_of_strangers_holds_few_descriptors_and_keeps_no_peer_out() {
 
 #[test]
 fn a_hello_may_arrive_a_byte_at_a_time() {
-    let (a, mut b) = (Bare::open(LO), Bare::open(LO));
+    let mut b = Bare::open(LO);
     let mut stream = call(&b, b"");
     stream.set_nodelay(true).unwrap();
-    for byte in hello(&b, &a) {
+    for byte in hello(&b) {
         stream.write_all(&[byte]).unwrap();
         b.poll();
     }
-    let (mut answer, mut len) = ([0; 1000], 0);
-    b.until(|_| stream.read(&mut answer).map(|read| len = read).is_ok());
-    assert!(matches!(Message::parse(&answer[..len]), Ok(Message::Welcome(..))));
+    assert!(matches!(answer(&mut b, &stream), Message::Challenge(_)));
+}
+
+#[test]
+fn a_hello_that_is_repeated_holds_one_connection_and_leads_no_further() {
+    let mut b = Bare::open(LO);
+    let overheard = hello(&b);
+    let mut first = call(&b, &overheard);
+    assert!(matches!(answer(&mut b, &first), Message::Challenge(_)));
+    let second = call(&b, &overheard);
+    assert!(matches!(answer(&mut b, &second), Message::Refuse(..)));
+    first.write_all(&Message::Proof([0; 80], Duration::ZERO).emit()).unwrap();
+    assert!(matches!(answer(&mut b, &first), Message::Refuse(..)));
+    b.until(|_| is_dropped(&first) && is_dropped(&second));
+}
+
+#[test]
+fn a_caller_of_another_version_is_told_ours() {
+    let mut b = Bare::open(LO);
+    let mut other = hello(&b);
+    other[4] += 1;
+    let stream = call(&b, &other[..8]);
+    assert!(matches!(answer(&mut b, &stream), Message::Refuse(..)));
+}
+
+#[test]
+fn a_caller_that_computes_in_the_middle_of_the_handshake_is_waited_for() {
+    let mut b = Bare::open("rails=tcp:lo timeout=2s");
+    let stream = call(&b, &hello(&b));
+    answer(&mut b, &stream);
+    b.poll_for(Duration::from_millis(2500));
+    assert!(!is_dropped(&stream));
 }
 
 #[test]

@@ -6,7 +6,8 @@ use prepost::{Cause, Endpoint, PeerId};
 
 use crate::{
     common::{
-        Line, PATIENCE, Process, assert_pattern, bytes_sent, lost, open, pattern, poll_until,
+        Line, PATIENCE, Process, assert_pattern, bytes_sent, lost, open, pattern, poll_for,
+        poll_until,
     },
     topology::{FarHost, on_a_host, sh},
 };
@@ -137,4 +138,40 @@ fn cutting_the_first_of_two_rails_loses_nothing_and_it_is_used_again_once_mended
 #[ignore = "needs network namespaces"]
 fn cutting_the_second_of_two_rails_loses_nothing_and_it_is_used_again_once_mended() {
     on_a_host(1, cut_in_mid_transfer);
+}
+
+/// The send succeeds on a rail that is silent already, so only the close can move it.
+#[test]
+#[ignore = "needs network namespaces"]
+fn a_send_on_a_rail_that_has_gone_silent_arrives_after_a_close_or_a_drop() {
+    const SETTINGS: &str = "rails=tcp:eth0,tcp:eth1 timeout=12s";
+    fn leave(_: Line, closes: bool) {
+        let far = FarHost::new(2);
+        let mut receiver = far.spawn((), |mut line, ()| {
+            let mut endpoint = open(SETTINGS);
+            let peer = line.introduce(&mut endpoint);
+            let mut buffer = vec![0; 2 << 20];
+            while endpoint.recv((peer, 0), &mut buffer, None).unwrap().len != 100 {}
+            assert_pattern(7, &buffer[..100]);
+        });
+        let mut endpoint = open(SETTINGS);
+        let peer = receiver.line.introduce(&mut endpoint);
+        while ["tcp:eth0", "tcp:eth1"].iter().any(|rail| bytes_sent(&endpoint, rail) < 64 << 10) {
+            endpoint.send((peer, 0), &vec![0; 2 << 20], None).unwrap();
+        }
+        poll_for(&mut endpoint, Duration::from_millis(100));
+        far.silence(0);
+        endpoint.send((peer, 0), &pattern(7, 100), None).unwrap();
+        assert_eq!(endpoint.stats().failovers, 0);
+        if closes {
+            endpoint.close(PATIENCE).unwrap();
+        } else {
+            drop(endpoint);
+        }
+        receiver.join();
+    }
+    std::thread::scope(|threads| {
+        threads.spawn(|| on_a_host(true, leave));
+        on_a_host(false, leave);
+    });
 }

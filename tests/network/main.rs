@@ -9,5 +9,7 @@ mod handshake;
 mod info;
 mod jobs;
 mod namespaces;
+mod old_kernel;
+mod secrets;
 mod selection;
 mod topology;

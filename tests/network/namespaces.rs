@@ -14,6 +14,7 @@ use prepost::{
 use crate::{
     bare::Bare,
     common::{Line, Process},
+    delivery::{fill_the_window, meet},
     topology::{FarHost, on_a_host, sh},
 };
 
@@ -146,23 +147,149 @@ fn hosts_with_only_ipv6_reach_each_other() {
     });
 }
 
-#[test]
-#[ignore = "needs network namespaces"]
-fn frames_still_on_a_slow_cable_arrive_after_their_sender_has_closed() {
-    on_a_host((), |_, ()| {
+/// Has a far host fill its window over a slow cable, with a frame of ours unread, and `leave`.
+fn frames_on_a_slow_cable_arrive(leave: Leave) {
+    on_a_host(leave, |_, leave| {
         let far = FarHost::new(1);
         far.sh("tc qdisc add dev eth0 root tbf rate 500kbit burst 4k limit 1m");
-        let mut process = far.spawn((), |mut line, ()| {
-            let mut bare = crate::delivery::meet("rails=tcp", &mut line);
+        let mut process = far.spawn(leave, |mut line, leave| {
+            let mut bare = meet("rails=tcp", &mut line);
             line.hear::<()>();
-            line.say(crate::delivery::fill_the_window(&mut bare));
+            line.say(fill_the_window(&mut bare));
+            match leave {
+                Leave::Exit => std::process::exit(0),
+                Leave::Close => {
+                    while !bare.rails.has_delivered(bare.links[0]) {
+                        std::thread::sleep(Duration::from_millis(1));
+                    }
+                }
+            }
         });
-        let mut bare = crate::delivery::meet("rails=tcp", &mut process.line);
+        let mut bare = meet("rails=tcp", &mut process.line);
         assert!(bare.try_send(bare.links[0], b"never read"));
         process.line.say(());
         let sent: usize = process.line.hear();
         process.join();
         bare.fault();
         assert!(sent > 4 && bare.frames.len() == sent, "{} of {sent}", bare.frames.len());
+    });
+}
+
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+enum Leave {
+    Close,
+    Exit,
+}
+
+#[test]
+#[ignore = "needs network namespaces"]
+fn frames_still_on_a_slow_cable_arrive_after_their_sender_has_closed() {
+    frames_on_a_slow_cable_arrive(Leave::Close);
+}
+
+#[test]
+#[ignore = "needs network namespaces"]
+fn frames_still_on_a_slow_cable_arrive_after_their_sender_has_exited() {
+    frames_on_a_slow_cable_arrive(Leave::Exit);
+}
+
+#[test]
+#[ignore = "needs network namespaces"]
+fn a_frame_for_a_silent_host_is_never_delivered_and_holds_up_no_exit_for_long() {
+    on_a_host((), |_, ()| {
+        let far = FarHost::new(1);
+        let (_process, peer) = answering(&far, SHORT);
+        let [mut polled, mut left_open] = [(); 2].map(|()| linked(SHORT, peer, 1));
+        far.silence(0);
+        for bare in [&mut polled, &mut left_open] {
+            assert!(bare.try_send(bare.links[0], b"anyone?"));
+        }
+        polled.until(|bare| {
+            assert!(bare.links.iter().all(|&link| !bare.rails.has_delivered(link)));
+            !bare.faults.is_empty()
+        });
+        std::mem::forget(left_open);
+    });
+}
+
+#[test]
+#[ignore = "needs network namespaces"]
+fn a_link_with_data_in_flight_survives_an_outage_of_nearly_the_timeout() {
+    on_a_host((), |_, ()| {
+        let far = FarHost::new(1);
+        let (_process, peer) = answering(&far, "rails=auto timeout=60s");
+        let mut bare = linked("rails=auto timeout=4s", peer, 1);
+        far.silence(0);
+        assert!(bare.try_send(bare.links[0], b"delayed"));
+        bare.poll_for(Duration::from_millis(3600));
+        far.mend(0);
+        bare.until(|bare| {
+            assert!(bare.faults.is_empty(), "{}", bare.faults[0]);
+            bare.rails.has_delivered(bare.links[0])
+        });
+    });
+}
+
+#[test]
+#[ignore = "needs network namespaces"]
+fn a_live_host_with_a_full_backlog_is_called_until_its_process_polls() {
+    on_a_host((), |_, ()| {
+        let far = FarHost::new(1);
+        far.sh("echo 1 >/proc/sys/net/core/somaxconn");
+        let (process, peer) = answering(&far, SHORT);
+        process.stop();
+        let mut all = [(); 5].map(|()| Bare::open(SHORT));
+        all.iter_mut().for_each(|bare| bare.connect(peer));
+        let start = Instant::now();
+        // The last one computes too, and so does not see its call time out.
+        crate::bare::together(&mut all.each_mut()[..4], |_| start.elapsed().as_secs() >= 5);
+        all[4].poll();
+        process.resume();
+        crate::bare::together(&mut all.each_mut(), |all| {
+            all.iter().for_each(|it| assert!(it.faults.is_empty(), "{}", it.faults[0]));
+            all.iter().all(|it| it.links.len() == 1)
+        });
+    });
+}
+
+#[test]
+#[ignore = "needs network namespaces"]
+fn a_container_bridge_is_left_out_unless_it_is_named() {
+    on_a_host((), |_, ()| {
+        let _far = FarHost::new(1);
+        sh("ip link add docker0 type bridge; ip address add 172.17.0.1/16 dev docker0");
+        sh("ip link add veth0 master docker0 type veth peer name veth1; ip link set docker0 up");
+        let own_sysfs = ["unshare", "--mount", "sh", "-ec", "mount -t sysfs none /sys; exec $0"];
+        let process = Process::spawn_under(&own_sysfs, (), |_, ()| {
+            let hosts =
+                |name| format!("{:?}", Bare::open(&format!("rails={name}")).rails.hosts(name));
+            assert_eq!([hosts("tcp"), hosts("tcp:docker0")], ["[10.0.0.1/24]", "[172.17.0.1/16]"]);
+        });
+        process.join();
+    });
+}
+
+#[test]
+#[ignore = "needs network namespaces"]
+fn another_host_reads_registers_and_writes_only_those_that_are_open() {
+    use prepost::Register;
+
+    use crate::common::{PATIENCE, open};
+    on_a_host((), |_, ()| {
+        let far = FarHost::new(1);
+        for (more, expected) in [("", 32 << 20), ("open_registers=on", 7)] {
+            let mut target = far.spawn(format!("rails=tcp {more}"), |mut line, settings| {
+                let mut endpoint = open(&settings);
+                line.say(endpoint.address().to_string());
+                line.hear_polling::<()>(&mut endpoint);
+            });
+            let mut endpoint = open("rails=tcp");
+            let peer = [endpoint.insert(&target.line.hear::<String>().parse().unwrap()).unwrap()];
+            let written = endpoint.write_register(&peer, Register::BUDGET, 7, PATIENCE).unwrap();
+            let read = endpoint.read_register(&peer, Register::BUDGET, PATIENCE).unwrap();
+            assert_eq!(read[0].clone().unwrap(), expected);
+            let refused = written[0].as_ref().is_err_and(|it| it.to_string().contains("own user"));
+            assert_eq!(refused, more.is_empty());
+        }
     });
 }

@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 
 use prepost::{
-    Cause,
+    Cause, Endpoint, SingleCopy,
     internals::rail::{Events, Rail, Rails},
 };
 
@@ -35,6 +35,15 @@ fn each_peer_gets_the_rails_that_both_ends_have() {
         assert_eq!([a.with_siblings, b.with_siblings], [with_siblings; 2]);
         assert_carries(&mut a, &mut b);
         assert_carries(&mut b, &mut a);
+    }
+}
+
+#[test]
+fn an_endpoint_tells_its_rails_and_whether_it_may_copy_directly() {
+    for (rails, mode) in [("shm,tcp:lo", SingleCopy::Off), ("tcp:lo", SingleCopy::Read)] {
+        let endpoint = Endpoint::builder().rails(rails).single_copy(mode).open().unwrap();
+        assert_eq!(endpoint.rail_names().collect::<Vec<_>>().join(","), rails);
+        assert_eq!(endpoint.single_copy(), mode);
     }
 }
 

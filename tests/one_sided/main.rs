@@ -4,3 +4,4 @@
 mod common;
 mod processes;
 mod simulated;
+mod to_self;

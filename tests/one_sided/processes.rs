@@ -6,7 +6,8 @@ use std::{ptr, thread, time::Duration};
 use prepost::{BytesMut, Element, Error, Key, Operation, Regions, Rights, Segment, limits};
 
 use crate::common::{
-    PATIENCE, Side, Usage, assert_pattern, isolated, open, pattern, poll_until, spawn_peer,
+    PATIENCE, Side, Usage, assert_pattern, bytes_sent, isolated, open, pattern, poll_until,
+    spawn_peer,
 };
 
 const KEY: Key = Key(1);
@@ -48,6 +49,37 @@ fn a_call_that_times_out_lets_go_of_its_buffer_and_later_ones_work() {
         let written = sink.iter().take_while(|&&byte| byte == 1).count();
         assert!(sink[written..].iter().all(|&byte| byte == 0));
         assert_eq!(endpoint.stats().open_requests, 0);
+    }
+}
+
+#[test]
+fn on_tcp_a_region_comes_back_from_under_a_put_and_a_get_whose_initiator_has_stopped_polling() {
+    const SIZE: usize = 64 << 20;
+    for puts in [false, true] {
+        let (mut initiator, mut target) = (open("rails=tcp:lo"), open("rails=tcp:lo"));
+        let region =
+            target.regions().register(vec![1; SIZE], Rights::ReadWrite, Some(KEY)).unwrap();
+        let place = (initiator.insert(&target.address()).unwrap(), KEY, 0);
+        let request = match puts {
+            true => initiator.start_put(place, vec![2; SIZE].into()),
+            false => initiator.start_get(place, SIZE, BytesMut::new()),
+        };
+        let mut first = [1];
+        poll_until(&mut initiator, |_| {
+            target.progress();
+            region.read(0, &mut first).unwrap();
+            first == [2] || bytes_sent(&target, "tcp:lo") >= SIZE as u64
+        });
+        let memory = target.deregister(region, PATIENCE).unwrap();
+        let (request, mut completion) = (request.unwrap(), None);
+        poll_until(&mut initiator, |initiator| {
+            target.progress();
+            completion = initiator.take(request).unwrap();
+            completion.is_some()
+        });
+        let result = completion.unwrap().result;
+        assert!(matches!(result, Err(Error::Refused { .. })), "{result:?}");
+        assert_eq!((memory[SIZE - 1], initiator.stats().peers_failed), (1, 0));
     }
 }
 

@@ -11,7 +11,7 @@ use prepost::{
             Abilities,
             sim::{Fabric, Host, Mishaps, Network, SimRails},
         },
-        wire::{Extent, OneSided, Stamp},
+        wire::{CreditHeader, Extent, OneSided},
     },
 };
 
@@ -126,6 +126,58 @@ fn a_region_is_released_even_if_the_holder_of_its_key_does_not_poll() {
     assert!(memory == pattern(1, LONG));
 }
 
+/// The target does not poll meanwhile, so the initiator is told nothing.
+#[test]
+fn a_kept_key_never_reaches_a_withdrawn_region() {
+    for (replaced, gets) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut pair = Pair::with_adapter();
+        let (old, place) = pair.register(vec![0; LONG]);
+        pair.put(place, 1, BOTH).unwrap();
+        let get = |pair: &mut Pair| pair.initiator.start_get(place, LONG, BytesMut::new());
+        let first = get(&mut pair).unwrap();
+        pair.finish(first).result.unwrap();
+        old.withdraw();
+        let regions = pair.target.regions();
+        let register = || regions.register(pattern(2, LONG), Rights::ReadWrite, Some(place.key));
+        let new = replaced.then(register).transpose().unwrap();
+        let request = match gets {
+            true => get(&mut pair),
+            false => pair.initiator.start_put(place, pattern(3, LONG).into()),
+        };
+        (0..100).for_each(|_| pair.turn(&[INITIATOR]));
+        match (pair.finish(request.unwrap()), new) {
+            (Completion { result: Ok(()), buffer: Buffer::Filled(got), .. }, Some(_)) => {
+                assert!(got == pattern(2, LONG));
+            }
+            (Completion { result: Ok(()), .. }, Some(new)) => {
+                assert!(pair.release(new, BOTH) == pattern(3, LONG));
+            }
+            (Completion { result: Err(Error::Refused { reason, .. }), .. }, None) => {
+                assert_eq!(reason, Refusal::UnknownKey);
+            }
+            (other, _) => panic!("{:?}", other.result),
+        }
+        assert!(pair.release(old, BOTH) == pattern(1, LONG));
+    }
+}
+
+/// An adapter acknowledges a write before its bytes are in memory. Only the answer to a later
+/// read shows that they are, and a target that dies first gives none.
+#[test]
+fn a_put_through_an_adapter_needs_an_answer_after_its_write() {
+    let mut pair = Pair::with_adapter();
+    let (region, place) = pair.register(vec![0; LONG]);
+    pair.put(place, 1, BOTH).unwrap();
+    let request = pair.initiator.start_put(place, pattern(2, LONG).into()).unwrap();
+    let mut seen = vec![0; LONG];
+    while seen != pattern(2, LONG) {
+        pair.turn(&[INITIATOR]);
+        region.read(0, &mut seen).unwrap();
+    }
+    pair.network.kill(TARGET);
+    lost(pair.finish_with(request, &[INITIATOR]).result.unwrap_err(), pair.peer);
+}
+
 #[test]
 fn keys_are_given_back_to_make_room_for_others() {
     let mut pair = Pair::with_adapter();
@@ -133,7 +185,7 @@ fn keys_are_given_back_to_make_room_for_others() {
     for (_, place) in &regions {
         pair.put(*place, 1, BOTH).unwrap();
     }
-    assert_eq!((pair.initiator.stats().one_sided.single_copy, pair.exposed(TARGET)), (150, 64));
+    assert_eq!((pair.initiator.stats().one_sided.single_copy, pair.exposed(TARGET)), (150, 2 * 64));
 }
 
 #[test]
@@ -217,7 +269,7 @@ fn every_operation_takes_effect_once_through_mishaps_and_cut_rails() {
 
 fn frame(packet: OneSided, payload: &[u8]) -> Vec<u8> {
     let mut header = vec![0; packet.size()];
-    packet.emit(Stamp::default(), &mut SpanMut::from(&mut header[..]));
+    packet.emit(CreditHeader::default(), &mut SpanMut::from(&mut header[..]));
     [&header, payload].concat()
 }
 

@@ -5,5 +5,7 @@ mod command;
 #[cfg(feature = "cli")]
 mod lab;
 mod rail;
+mod revoking;
+mod scene;
 #[cfg(feature = "cli")]
 mod seeds;

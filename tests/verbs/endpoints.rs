@@ -156,7 +156,9 @@ fn sends_that_are_parked_for_want_of_budget_pin_nothing() {
     for n in 0..50 {
         endpoint.start_send((peer, n), pattern(n, 20_000).into()).unwrap();
     }
-    poll_until(&mut endpoint, |endpoint| endpoint.stats().protocols.parked == 50);
+    poll_until(&mut endpoint, |it| {
+        it.stats().protocols.parked + it.stats().protocols.withheld >= 50
+    });
     other.line.barrier(&mut endpoint);
     assert_eq!(work(&endpoint).registrations, 0);
     endpoint.close(PATIENCE).unwrap();

@@ -1,15 +1,13 @@
 //! Two ends of a link with no engine above them, for what the engine would never do.
+#![allow(unsafe_code)]
 
-use std::{
-    os::unix::net::UnixStream,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use prepost::internals::{
     Fault, LinkId, RailId, Settings,
     rail::{
         AdapterWork, Event, Events,
-        fabric::{self, Fabric},
+        rdma::{self, RdmaRail},
     },
 };
 
@@ -19,9 +17,8 @@ use crate::{
 };
 
 pub struct Port {
-    pub rail: Box<dyn Fabric>,
+    pub rail: Box<dyn RdmaRail>,
     pub events: Events,
-    open: Vec<LinkId>,
     born: Instant,
 }
 
@@ -34,8 +31,8 @@ impl Port {
     }
 
     pub fn on(device: &str, settings: &Settings) -> Self {
-        let rail = fabric::open(Some(device), RailId(0), settings).unwrap().remove(0);
-        Self { rail, events: Events::new(), open: Vec::new(), born: Instant::now() }
+        let rail = rdma::open(rdma::Wanted::Named(device), RailId(0), settings).unwrap().remove(0);
+        Self { rail, events: Events::new(), born: Instant::now() }
     }
 
     /// Makes a link that neither end has started.
@@ -44,8 +41,6 @@ impl Port {
         let (theirs, their_card) = other.rail.prepare().unwrap();
         other.rail.join(theirs, &our_card).unwrap();
         self.rail.join(ours, &their_card).unwrap();
-        self.open.push(ours);
-        other.open.push(theirs);
         (ours, theirs)
     }
 
@@ -54,18 +49,14 @@ impl Port {
         let (ours, theirs) = self.join(other);
         for (port, link) in [(self, ours), (other, theirs)] {
             for _ in 0..window {
-                let vbuf = port.rail.arena(link).unwrap().carve().unwrap();
+                // SAFETY: it is used only with this link, while that is open.
+                let vbuf = unsafe { port.rail.arena(link).unwrap().carve() }.unwrap();
                 port.rail.post_recv(link, vbuf).unwrap();
             }
             port.rail.start(link);
             port.rail.peer_started(link, &mut port.events);
         }
         (ours, theirs)
-    }
-
-    pub fn close(&mut self, link: LinkId) {
-        self.open.retain(|&other| other != link);
-        self.rail.close(link);
     }
 
     #[track_caller]
@@ -128,15 +119,5 @@ impl Port {
 
     pub fn work(&self) -> AdapterWork {
         self.rail.work(RailId(0)).unwrap()
-    }
-}
-
-impl Drop for Port {
-    /// A side channel that has ended tells the rail not to wait for the other end.
-    fn drop(&mut self) {
-        for link in self.open.drain(..) {
-            self.rail.close(link);
-            self.rail.linger(link, Box::new(UnixStream::pair().unwrap().0));
-        }
     }
 }

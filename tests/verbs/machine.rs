@@ -1,10 +1,13 @@
 //! What the machine may do to a verbs rail: have no device, limit locked memory, remap and fork.
 
-use std::{ptr, slice};
+use std::{fs, ptr, slice};
 
 use prepost::{
     Endpoint,
-    internals::{Settings, rail::fabric},
+    internals::{
+        Settings,
+        rail::{Access, rdma},
+    },
 };
 use rustix::{
     mm::{MapFlags, ProtFlags, mmap_anonymous},
@@ -12,7 +15,7 @@ use rustix::{
     thread::{CapabilitySet, capabilities, set_capabilities},
 };
 
-use crate::{common::*, expect, send, work};
+use crate::{common::*, ends::Port, expect, send, work};
 
 const MIB: usize = 1 << 20;
 
@@ -21,9 +24,10 @@ const MIB: usize = 1 << 20;
 fn a_missing_device_is_named_and_the_other_rails_work_without_it() {
     let error = Endpoint::builder().set("rails", "verbs:absent").open().err().unwrap().to_string();
     assert!(error.contains("verbs:absent") && error.contains("this machine has"), "{error}");
-    let ports = fabric::survey(&Settings::default());
+    let ports = rdma::survey(&Settings::default());
     let usable = ports.iter().filter(|(_, found)| found.is_ok()).count();
-    let opened = fabric::open(None, prepost::internals::RailId(0), &Settings::default()).unwrap();
+    let opened =
+        rdma::open(rdma::Wanted::All, prepost::internals::RailId(0), &Settings::default()).unwrap();
     assert_eq!(opened.len(), usable);
     let mut endpoint = open("rails=tcp:lo");
     let (_other, peer) = spawn_peer(&mut endpoint, "rails=tcp:lo", (), |mut side, ()| {
@@ -108,7 +112,7 @@ fn with_too_little_locked_memory_for_one_more_peer_the_error_names_the_limit() {
 }
 
 /// Puts new pages at `at`, or anywhere if that is null.
-fn remap(at: *mut u8) -> &'static mut [u8] {
+pub fn remap(at: *mut u8) -> &'static mut [u8] {
     let flags = MapFlags::PRIVATE | if at.is_null() { MapFlags::empty() } else { MapFlags::FIXED };
     // SAFETY: `at` is null or comes from an earlier call, whose slice is no longer used.
     unsafe {
@@ -164,4 +168,74 @@ fn a_forked_child_that_drops_the_endpoint_leaves_its_parent_connected() {
         endpoint.close(PATIENCE).unwrap();
         other.join();
     });
+}
+
+/// The bytes of private memory that a forked child would not get.
+fn kept_from_children() -> usize {
+    let (mut size, mut private, mut sum) = (0, false, 0);
+    for line in fs::read_to_string("/proc/self/smaps").unwrap().lines() {
+        match line.split_whitespace().collect::<Vec<_>>()[..] {
+            ["Size:", kib, _] => size = kib.parse::<usize>().unwrap() << 10,
+            ["VmFlags:", ref flags @ ..] if private && flags.contains(&"dc") => sum += size,
+            [range, rights, ..] if range.contains('-') => private = rights.ends_with('p'),
+            _ => {}
+        }
+    }
+    sum
+}
+
+/// Has `socket` fail. libibverbs asks over one whether the kernel copies pinned pages at a fork,
+/// so it then learns as little as before Linux 5.12.
+fn forbid_sockets() {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ | BPF_K, 1, libc::SYS_socket as u32),
+        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    rustix::thread::set_no_new_privs(true).unwrap();
+    // SAFETY: the program is valid for the length of the call.
+    let failed = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) };
+    assert_eq!(failed, 0);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn only_whole_pages_are_registered_and_kept_from_a_child_where_the_kernel_would_share_it() {
+    isolated((), |()| {
+        forbid_sockets();
+        let (mut a, mut b) = (Port::new(true), Port::new(true));
+        let (link, _) = a.connect(&mut b, 4);
+        let before = kept_from_children();
+        assert!(before >= 2 * (64 << 10), "the vbufs of two ports are not among {before} bytes");
+        // SAFETY: the memory is never unmapped.
+        let exposed = unsafe { a.rail.expose(link, remap(ptr::null_mut()).into(), Access::Write) };
+        assert_eq!(kept_from_children(), before + MIB);
+        a.rail.unexpose(link, exposed.unwrap());
+        assert_eq!(kept_from_children(), before);
+        // The rest of a page that a buffer only shares must not be hidden with it.
+        for part in [1..MIB, 0..MIB - 1] {
+            let memory = remap(ptr::null_mut())[part].as_mut().into();
+            // SAFETY: as above.
+            assert_eq!(unsafe { a.rail.expose(link, memory, Access::Write) }, None);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn every_send_that_succeeded_arrives_though_its_process_exits_at_once() {
+    const COUNT: u64 = 40;
+    for settings in ["", "rings=0"].map(on_device) {
+        let mut endpoint = open(&settings);
+        let (other, peer) = spawn_peer(&mut endpoint, &settings, (), |mut side, ()| {
+            (0..COUNT).for_each(|n| send(&mut side.endpoint, side.peer, n, 16 << 10));
+            std::process::exit(0);
+        });
+        (0..COUNT).for_each(|n| expect(&mut endpoint, peer, n, 16 << 10));
+        other.join();
+    }
 }

@@ -4,9 +4,11 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod cache;
 mod costs;
 mod endpoints;
 mod ends;
+mod fabric;
 mod machine;
 mod one_sided;
 mod queues;

@@ -41,3 +41,36 @@ fn once_the_keys_are_known_the_target_need_not_poll_and_a_withdrawal_ends_access
     target.line.say(());
     target.join();
 }
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_put_after_a_key_was_registered_again_lands_in_the_new_region() {
+    let mut endpoint = open(&on_device("idle=1h"));
+    let (mut target, peer) = spawn_peer(&mut endpoint, &on_device("idle=1h"), (), |side, ()| {
+        let Side { mut endpoint, mut line, .. } = side;
+        let regions = endpoint.regions().clone();
+        let register = || regions.register(vec![0; LEN], Rights::Write, Some(KEY)).unwrap();
+        let old = register();
+        line.say(());
+        line.hear_polling::<()>(&mut endpoint);
+        old.withdraw();
+        let new = register();
+        line.say(());
+        line.hear::<()>();
+        line.hear_polling::<()>(&mut endpoint);
+        assert_pattern(1, &endpoint.deregister(old, PATIENCE).unwrap());
+        assert_pattern(2, &endpoint.deregister(new, PATIENCE).unwrap());
+        line.say(());
+    });
+    target.line.hear::<()>();
+    endpoint.put((peer, KEY, 0), &pattern(1, LEN), None).unwrap();
+    assert_eq!(endpoint.stats().one_sided.single_copy, 1);
+    target.line.barrier(&mut endpoint);
+    // No recall can have come: the target has not polled since the withdrawal.
+    let put = endpoint.start_put((peer, KEY, 0), pattern(2, LEN).into()).unwrap();
+    poll_for(&mut endpoint, std::time::Duration::from_millis(200));
+    target.line.say(());
+    endpoint.wait(put, PATIENCE).unwrap().result.unwrap();
+    target.line.barrier(&mut endpoint);
+    target.join();
+}

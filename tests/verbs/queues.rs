@@ -61,7 +61,7 @@ fn a_peer_that_overdraws_the_shared_queue_is_dropped_and_the_others_keep_their_c
 fn what_a_closed_link_had_in_the_shared_queue_backs_the_next_link() {
     let (mut hub, mut other) = (Port::new(true), Port::new(false));
     let (first, _) = hub.connect(&mut other, 8);
-    hub.close(first);
+    hub.rail.close(first);
     hub.tick_for(Duration::from_millis(100));
     hub.tick_for(Duration::from_secs(1));
     let (second, sender) = hub.connect(&mut other, 8);
@@ -89,14 +89,30 @@ fn the_completion_queue_grows_to_hold_every_window_at_once() {
 
 #[test]
 #[ignore = "needs an RDMA device"]
-fn frames_flushed_before_a_drop_arrive() {
+fn frames_that_are_said_to_be_delivered_outlast_their_sender() {
     let (mut a, mut b) = (Port::new(true), Port::new(true));
     let (ab, ba) = a.connect(&mut b, 50);
     (0..50).for_each(|n| a.stage(ab, &pattern(n, 2048)));
     a.rail.flush(ab);
-    a.close(ab);
+    assert!(!a.rail.has_delivered(ab), "no completion has been seen");
+    a.until(|a| a.rail.has_delivered(ab).then_some(()));
     drop(a);
     (0..50).for_each(|n| assert_eq!(b.recv(ba), pattern(n, 2048)));
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_receipt_comes_with_no_poll_and_leaves_the_link_as_it_was() {
+    let (mut a, mut b) = (Port::new(true), Port::new(true));
+    let (ab, ba) = a.connect(&mut b, 128);
+    (0..50).for_each(|n| a.stage(ab, &pattern(n, 2048)));
+    a.rail.flush(ab);
+    let mut receipt = a.rail.receipt(ab);
+    b.until(|_| receipt().then_some(()));
+    b.tick();
+    assert_eq!(b.work().completions, 50);
+    (50..128).for_each(|n| a.send(ab, &pattern(n, 2048)));
+    (0..128).for_each(|n| assert_eq!(b.recv(ba), pattern(n, 2048)));
 }
 
 #[test]
@@ -132,4 +148,6 @@ fn an_adapter_that_stops_answering_breaks_the_link() {
     drop(b);
     a.send(ab, &[0; 8]);
     assert_eq!(a.until(|a| a.fault(ab)).cause(), Cause::Silent);
+    assert!(!a.rail.has_delivered(ab));
+    assert!(a.rail.receipt(ab)(), "an exit would wait for a link that has stopped");
 }

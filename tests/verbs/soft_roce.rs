@@ -1,8 +1,8 @@
 //! What needs the guest's two devices. Some of these cut links, so they run one at a time.
 
 use std::{
-    env, fs,
-    process::{self, Command, Stdio},
+    fs,
+    process::{Command, Stdio},
 };
 
 use prepost::{Endpoint, PeerId};
@@ -12,27 +12,29 @@ use crate::{common::*, expect, send};
 
 const BOTH: &str = "rails=verbs:rxe0,verbs:rxe1";
 
-/// Runs `prepost` on both rails, and returns its output and the bytes that each rail carried.
-fn on_both_rails(arguments: &[&str]) -> (String, [u64; 2]) {
-    let folder = env::temp_dir().join(format!("stats-{}-{}", process::id(), arguments[0]));
+/// Runs `prepost` on `rails`, and returns its output and the counters of each endpoint.
+fn prepost_on(rails: &str, arguments: &[&str]) -> (String, Vec<Value>) {
+    let folder = tempfile::tempdir().unwrap();
     let output = Command::new(env!("CARGO_BIN_EXE_prepost"))
         .args(arguments)
-        .env("PREPOST_RAILS", "verbs:rxe0,verbs:rxe1")
-        .env("PREPOST_STATS", &folder)
+        .env("PREPOST_RAILS", rails)
+        .env("PREPOST_STATS", folder.path())
         .stderr(Stdio::inherit())
         .output()
         .unwrap();
     assert!(output.status.success(), "{output:?}");
-    let mut sent = [0; 2];
-    for file in fs::read_dir(&folder).unwrap() {
-        let stats: Value =
-            serde_json::from_slice(&fs::read(file.unwrap().path()).unwrap()).unwrap();
-        for (sum, rail) in sent.iter_mut().zip(["verbs:rxe0", "verbs:rxe1"]) {
-            *sum += stats["rails"][rail]["bytes_sent"].as_u64().unwrap();
-        }
-    }
-    println!("bytes on each rail: {sent:?}");
-    (String::from_utf8(output.stdout).unwrap(), sent)
+    let read =
+        |file: fs::DirEntry| serde_json::from_slice(&fs::read(file.path()).unwrap()).unwrap();
+    let counters = fs::read_dir(folder.path()).unwrap().map(|file| read(file.unwrap())).collect();
+    (String::from_utf8(output.stdout).unwrap(), counters)
+}
+
+/// The same on both rails, with the bytes that each carried.
+fn on_both_rails(arguments: &[&str]) -> (String, [u64; 2]) {
+    let (output, counters) = prepost_on("verbs:rxe0,verbs:rxe1", arguments);
+    let sent =
+        |rail| counters.iter().map(|it| it["rails"][rail]["bytes_sent"].as_u64().unwrap()).sum();
+    (output, ["verbs:rxe0", "verbs:rxe1"].map(sent))
 }
 
 #[test]
@@ -42,15 +44,40 @@ fn perf_bandwidth_puts_at_least_a_quarter_on_each_of_two_rails() {
     assert!(sent.iter().all(|&bytes| bytes > 1 << 20 && 4 * bytes >= sent[0] + sent[1]));
 }
 
-/// The suite builds the provider and the program.
+/// The words that run a program of the suite's on two ranks.
+fn mpi<'a>(port: &'a str, program: &'a str) -> Vec<&'a str> {
+    let launcher = "-- orterun --allow-run-as-root --oversubscribe --mca plm isolated -n 2";
+    ["mpi", "--port", port].into_iter().chain(launcher.split(' ')).chain([program]).collect()
+}
+
 #[test]
 #[ignore = "needs the Soft-RoCE guest"]
-fn an_mpi_program_passes() {
-    let launch = "mpi -- orterun --allow-run-as-root --oversubscribe --mca plm isolated -n 2";
-    let program = concat!(env!("CARGO_TARGET_TMPDIR"), "/mpi-messages");
-    let (output, sent) = on_both_rails(&launch.split(' ').chain([program]).collect::<Vec<_>>());
+fn an_mpi_program_passes_on_either_port() {
+    for port in ["open-mpi", "libfabric"] {
+        let program = concat!(env!("CARGO_TARGET_TMPDIR"), "/mpi-messages");
+        let (output, sent) = on_both_rails(&mpi(port, program));
+        assert!(output.contains("passed"), "{output}");
+        assert!(sent.iter().all(|&bytes| bytes > 1 << 20));
+    }
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn under_open_mpi_a_buffer_is_registered_once_and_again_only_when_its_pages_change() {
+    let program = concat!(env!("CARGO_TARGET_TMPDIR"), "/mpi-reuse");
+    let (output, counters) = prepost_on("verbs:rxe0", &mpi("open-mpi", program));
     assert!(output.contains("passed"), "{output}");
-    assert!(sent.iter().all(|&bytes| bytes > 1 << 20));
+    let registrations = |it: &Value| it["rails"]["verbs:rxe0"]["adapter"]["registrations"].as_u64();
+    assert_eq!(counters.iter().map(registrations).collect::<Vec<_>>(), [Some(1 + 6); 2]);
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn check_waits_for_verbs_and_names_the_ports() {
+    let words = ["run", "-n", "2", "--", env!("CARGO_BIN_EXE_prepost"), "check"];
+    let (output, _) = prepost_on("verbs:rxe1,tcp:lo", &words);
+    let row = output.lines().skip_while(|line| !line.starts_with("from")).nth(1).unwrap();
+    assert!(row.contains("verbs:rxe1") && output.contains("slow: 0, failed: 0"), "{output}");
 }
 
 #[test]
@@ -67,10 +94,10 @@ fn ports_that_do_not_reach_each_other_leave_the_peers_on_tcp() {
 }
 
 /// One of the guest's links, down until this is dropped.
-struct Cut(&'static str);
+pub struct Cut(&'static str);
 
 impl Cut {
-    fn new(link: &'static str) -> Self {
+    pub fn new(link: &'static str) -> Self {
         let cut = Self(link);
         cut.set("down");
         cut

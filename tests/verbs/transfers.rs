@@ -26,7 +26,7 @@ fn transfer(port: &mut Port, link: LinkId, access: Access, local: &[Segment], at
 }
 
 fn expose(port: &mut Port, link: LinkId, memory: &mut [u8], access: Access) -> Remote {
-    // SAFETY: the callers conceal or revoke the memory before they free it.
+    // SAFETY: the callers unexpose or revoke the memory before they free it.
     unsafe { port.rail.expose(link, memory.into(), access) }.unwrap()
 }
 
@@ -47,7 +47,7 @@ fn scattered_memory_is_read_and_written_whether_bounced_registered_or_split() {
             let exposed = expose(&mut b, ba, theirs, access);
             let local: Vec<Segment> = ours.chunks_mut(piece).map(Segment::from).collect();
             assert!(transfer(&mut a, ab, access, &local, exposed));
-            b.rail.conceal(ba, exposed);
+            b.rail.unexpose(ba, exposed);
             assert_pattern(len as u64, &sink);
         }
     }
@@ -58,7 +58,7 @@ fn scattered_memory_is_read_and_written_whether_bounced_registered_or_split() {
 fn memory_is_safe_from_writes_once_concealed_or_revoked_and_where_only_reads_are_allowed() {
     type Withdraw = fn(&mut Port, LinkId, Remote);
     let withdrawals: [(Access, Withdraw); 3] = [
-        (Access::Write, |port, link, exposed| port.rail.conceal(link, exposed)),
+        (Access::Write, |port, link, exposed| port.rail.unexpose(link, exposed)),
         (Access::Write, |port, link, _| port.until(|port| port.rail.revoke(link).then_some(()))),
         (Access::Read, |_, _, _| {}),
     ];

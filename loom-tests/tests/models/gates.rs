@@ -17,8 +17,20 @@ fn no_write_reaches_a_buffer_once_the_gate_is_shut() {
     loom::model(|| {
         let (owner, peer, buffer) = gate();
         let exposed = buffer.clone();
-        thread::spawn(move || peer.write(|| exposed.span_mut(0, 4).fill(1)));
+        thread::spawn(move || peer.write(0, || exposed.span_mut(0, 4).fill(1)));
         if owner.shut() || owner.shut() {
+            buffer.span_mut(0, 4).fill(2);
+        }
+    });
+}
+
+#[test]
+fn no_write_reaches_a_buffer_once_its_pass_is_recalled() {
+    loom::model(|| {
+        let (owner, peer, buffer) = gate();
+        let (exposed, pass) = (buffer.clone(), owner.pass());
+        thread::spawn(move || peer.write(pass, || exposed.span_mut(0, 4).fill(1)));
+        if owner.recall() || owner.recall() {
             buffer.span_mut(0, 4).fill(2);
         }
     });

@@ -33,7 +33,7 @@ pub fn read(reader: &mut Reader<BYTES>) -> Option<(usize, bool)> {
     let words = reader.peek().unwrap()?.read();
     let len = 4 * words.len();
     assert_eq!(words, vec![len as u32; words.len()]);
-    Some((len, reader.release(len)))
+    Some((len, reader.release()))
 }
 
 /// Writes `before` alone, then `during` while the reader runs, and checks that all come out.

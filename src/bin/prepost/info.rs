@@ -8,8 +8,9 @@ use prepost::{
     internals::{
         Settings,
         rail::{
-            Rails, fabric,
+            Rails,
             network::interfaces::{Interface, interfaces},
+            rdma,
         },
     },
 };
@@ -48,7 +49,7 @@ struct LeftOut {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let report = survey(&Builder::default().settings()?)?;
+    let report = survey(&Builder::default().settings()?);
     if args.json {
         println!("{}", serde_json::to_string(&report)?);
     } else {
@@ -58,9 +59,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     report.error.map_or(Ok(ExitCode::SUCCESS), |error| Err(anyhow::Error::msg(error)))
 }
 
-fn survey(settings: &Settings) -> Result<Report> {
-    let (interfaces, ports) = (interfaces()?, fabric::survey(settings));
-    let mut report = Report::default();
+fn survey(settings: &Settings) -> Report {
+    let (mut report, ports) = (Report::default(), rdma::survey(settings));
     let rails = Rails::open(settings).map_err(|error| report.error = Some(error.to_string())).ok();
     let mut listening = Vec::new();
     for (rails, name) in rails.iter().flat_map(|rails| rails.names().map(move |it| (rails, it))) {
@@ -81,22 +81,34 @@ fn survey(settings: &Settings) -> Result<Report> {
     let others = [("shm".to_owned(), Ok(String::new()))].into_iter().chain(ports);
     for (name, outcome) in others.filter(|(name, _)| report.rails.iter().all(|it| it.name != *name))
     {
+        let is_spare = unused == NOT_SELECTED && settings.rails.is_empty() && name != "shm";
+        let unused =
+            if is_spare { "other ports are faster or nearer, or come first" } else { unused };
         report.left_out.push(LeftOut { name, reason: outcome.err().unwrap_or(unused.into()) });
     }
+    let has_tcp = rails.as_ref().map(|rails| rails.names().any(|name| name.starts_with("tcp")));
+    let is_banned = settings.rails.is_empty() && has_tcp == Some(false);
     let every = rails.is_some_and(|rails| rails.names().any(|name| name == "tcp"));
-    for Interface { name, host, running } in interfaces {
+    let interfaces = interfaces().unwrap_or_else(|error| {
+        let reason = format!("cannot list the network interfaces: {error}");
+        report.left_out.push(LeftOut { name: "tcp".into(), reason });
+        Vec::new()
+    });
+    for Interface { name, host, running, inner_bridge } in interfaces {
         let reason = match (every, host.addr().is_loopback()) {
             _ if listening.contains(&host.addr()) => continue,
             _ if !running => "the interface is down",
             (true, true) => "loopback reaches no other host",
-            (true, false) => "the address is not ready, or the rail has all that it can take",
+            (true, false) if inner_bridge => "a bridge with no hardware reaches no other host",
+            (true, false) => "the address is not ready or is forbidden, or the rail is full",
+            (false, _) if is_banned => "this process may not listen there",
             (false, _) => unused,
         };
         report
             .left_out
             .push(LeftOut { name: format!("tcp:{name}"), reason: format!("{host}: {reason}") });
     }
-    Ok(report)
+    report
 }
 
 fn print<'a>(heading: &str, rows: impl Iterator<Item = (&'a String, &'a String)>) {

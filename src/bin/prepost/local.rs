@@ -22,7 +22,11 @@ pub const STALL: Duration = Duration::from_millis(500);
 #[serde(rename_all = "snake_case")]
 pub enum Mpi {
     Mpich,
-    OpenMpi,
+    /// With our own components.
+    #[serde(rename = "open_mpi")]
+    OpenMpiNative,
+    #[serde(rename = "open_mpi")]
+    OpenMpiOnLibfabric,
 }
 
 /// A process with at least one endpoint.
@@ -65,21 +69,24 @@ pub fn process(pid: u32) -> Result<Option<Process>> {
     endpoints.retain(|endpoint| endpoint.report.pid == own_pid.unwrap_or(pid));
 
     let environment = read(pid, "environ");
-    let variable = |name| environment.split('\0').find_map(|pair| pair.strip_prefix(name));
-    let ranks = ["OMPI_COMM_WORLD_RANK=", "PMI_RANK=", "PMIX_RANK=", "SLURM_PROCID="];
+    let variable = |name: &str| {
+        environment.split('\0').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+    };
     let libraries = read(pid, "maps");
-    let mpi = libraries.contains("/libprepost_fi").then(|| {
-        if libraries.contains("/libopen-pal") {
-            Some(Mpi::OpenMpi)
-        } else {
-            libraries.contains("/libmpi").then_some(Mpi::Mpich)
+    let has = |library| libraries.contains(library);
+    let mpi = match (has("/libprepost_fi"), has("/libopen-pal")) {
+        _ if has("/libprepost_ompi") && variable("OMPI_MCA_pml") != Some("cm") => {
+            Some(Mpi::OpenMpiNative)
         }
-    });
+        (true, true) => Some(Mpi::OpenMpiOnLibfabric),
+        (true, false) => has("/libmpi").then_some(Mpi::Mpich),
+        (false, _) => None,
+    };
     Ok((!endpoints.is_empty()).then(|| Process {
         pid,
         program: field(&status, "Name").escape_debug().to_string(),
-        rank: ranks.into_iter().find_map(|name| variable(name)?.parse().ok()),
-        mpi: mpi.flatten(),
+        rank: prepost::Origin::rank_in(variable),
+        mpi,
         stopped: field(&status, "State").starts_with(['T', 't']),
         endpoints,
         read_at,

@@ -1,10 +1,13 @@
 //! The `prepost` command. Each subcommand is a module with an `Args` and a `run`.
 
+mod addresses;
+mod check;
 mod info;
 mod lab;
 mod local;
 mod log;
 mod mpi;
+mod pattern;
 mod perf;
 mod plot;
 mod procfs;
@@ -42,6 +45,8 @@ struct Cli {
 enum Command {
     /// List the rails that an endpoint gets here, those left out, and why.
     Info(info::Args),
+    /// Under a launcher: connect every pair of hosts, and report the slow and unreachable ones.
+    Check(check::Args),
     /// Run an unmodified MPI program on prepost.
     Mpi(mpi::Args),
     /// Measure latency, message rate and bandwidth between two processes.
@@ -74,6 +79,7 @@ fn run(command: Command) -> Result<ExitCode> {
     log::start()?;
     match command {
         Command::Info(args) => info::run(args),
+        Command::Check(args) => check::run(args),
         Command::Mpi(args) => mpi::run(args),
         Command::Perf(args) => perf::run(args),
         Command::Run(args) => run::run(args),

@@ -4,12 +4,13 @@ use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use prepost::{
-    Address, Endpoint, Error, PeerId, Refusal, Register, internals::parse_size,
+    Address, Endpoint, Error, PeerId, Refusal, Register,
+    internals::{identity_of, parse_size},
     limits::REGISTER_TARGETS,
 };
 use serde_json::json;
 
-use crate::local;
+use crate::{addresses, local};
 
 /// The most channels that `list` shows, so that it ends whatever a target claims.
 const CHANNELS_LISTED: u64 = 4096;
@@ -19,9 +20,11 @@ const CHANNELS_LISTED: u64 = 4096;
   prepost reg list 4211
   prepost reg read messages_sent 4211 4212
   prepost reg write budget 64M 4211
+  prepost reg read peers addresses.txt
 
-A target is an address, the id of a process of yours, or PID/N for the Nth endpoint of a process,
-counting from 0. Results come in the order of the targets. A target answers when it polls.")]
+A target is the id of a process of yours, PID/N for the Nth endpoint of a process, counting from 0,
+or a file with an address on each line; - is standard input. Results come in the order of the
+targets, and name an address by its identity. A target answers when it polls.")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -38,7 +41,7 @@ enum Action {
     /// Show all the registers of each target or, with no target, what each register means.
     #[command(after_help = "Example:\n  prepost reg list 4211")]
     List {
-        /// Up to 64 addresses or process ids.
+        /// Process ids, or files of addresses: up to 64 endpoints.
         #[arg(value_name = "TARGET", value_delimiter = ',')]
         targets: Vec<String>,
     },
@@ -47,7 +50,7 @@ enum Action {
     Read {
         /// Its name or number.
         register: Register,
-        /// Up to 64 addresses or process ids.
+        /// Process ids, or files of addresses: up to 64 endpoints.
         #[arg(value_name = "TARGET", required = true, value_delimiter = ',')]
         targets: Vec<String>,
     },
@@ -59,7 +62,7 @@ enum Action {
         /// A number, such as 128, 0xff or 64M.
         #[arg(value_parser = number)]
         value: u64,
-        /// Up to 64 addresses or process ids.
+        /// Process ids, or files of addresses: up to 64 endpoints.
         #[arg(value_name = "TARGET", required = true, value_delimiter = ',')]
         targets: Vec<String>,
     },
@@ -88,11 +91,15 @@ pub fn run(Args { action, timeout, json }: Args) -> Result<ExitCode> {
         Register::all(1).for_each(|register| explain(register, json));
         return Ok(ExitCode::SUCCESS);
     }
+    targets.iter().try_for_each(|name| addresses::refuse_in(name))?;
+    let targets = targets.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
+    let targets: Vec<_> = targets.flat_map(resolve).collect();
+    ensure!(!targets.is_empty(), "no target is named");
     ensure!(targets.len() <= REGISTER_TARGETS, "past the limit of {REGISTER_TARGETS} targets");
     let mut endpoint = Endpoint::new()?;
-    let targets = targets.iter().map(|name| name.trim()).map(|name| Target {
-        name: name.escape_debug().to_string(),
-        peer: address(name).and_then(|address| Ok(endpoint.insert(&address)?)),
+    let targets = targets.into_iter().map(|(name, address)| Target {
+        name,
+        peer: address.and_then(|address| Ok(endpoint.insert(&address)?)),
         values: Vec::new(),
     });
     let mut session = Session { targets: targets.collect(), endpoint, timeout };
@@ -116,13 +123,27 @@ fn explain(register: Register, json: bool) {
     }
 }
 
-fn address(name: &str) -> Result<Address> {
-    if !name.starts_with(|first: char| first.is_ascii_digit()) {
-        return Ok(name.parse()?);
-    }
+/// The endpoints that the argument `name` stands for, each with the name to print.
+fn resolve(name: &str) -> Vec<(String, Result<Address>)> {
+    let alone = |address| (name.escape_debug().to_string(), address);
     let (pid, index) = name.split_once('/').unwrap_or((name, "0"));
-    let parsed = pid.parse().ok().zip(index.parse::<usize>().ok());
-    let (pid, index) = parsed.context("expected an address, a process id or PID/N")?;
+    if let Some((pid, index)) = pid.parse().ok().zip(index.parse().ok()) {
+        return vec![alone(of_process(pid, index))];
+    }
+    let named = |address| match address {
+        Ok(address) => (identity_of(&address).to_string(), Ok(address)),
+        error => alone(error),
+    };
+    match addresses::read(name)
+        .map(|all| all.take(REGISTER_TARGETS + 1).map(named).collect::<Vec<_>>())
+    {
+        Ok(all) if all.is_empty() => vec![alone(Err(anyhow!("it holds no address")))],
+        Ok(all) => all,
+        Err(error) => vec![alone(Err(error))],
+    }
+}
+
+fn of_process(pid: u32, index: usize) -> Result<Address> {
     let process = local::process(pid)?;
     let endpoints =
         process.with_context(|| format!("process {pid} has no endpoint open"))?.endpoints;

@@ -1,22 +1,33 @@
 //! An adapter's keys to regions: fetched on first use, kept, and recalled with the region.
+//!
+//! A recall needs both ends to poll. So each key comes with a *sign*, a byte that says whether its
+//! region has been withdrawn, and that the initiator reads before each use.
 #![allow(unsafe_code)]
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use super::{direct, outbox::Outbox};
 use crate::{
+    Segment,
     channel::Channel,
     error::Fault,
     ids::LinkId,
-    protocol::{Core, connection::Peers},
-    rail::Rail,
+    protocol::{Peers, Shared},
+    rail::{Access, Rail},
     region::Lease,
     wire::{Direct, Extent, Remote},
 };
 
 /// The most keys that an initiator has of one peer.
 const KEYS: usize = 64;
-/// How long a recalled key lasts if the peer does not poll.
+/// How long a withdrawn region stays open to the adapter if the peer does not poll.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// What an adapter's key is for.
@@ -27,17 +38,22 @@ pub struct Name {
     pub put: bool,
 }
 
+/// Where the adapter finds a region of `size` bytes, and its sign.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Opening {
+    pub size: u64,
+    pub region: Remote,
+    pub sign: Remote,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Standing {
     Asked,
-    Open {
-        size: u64,
-        region: Remote,
-    },
+    Open(Opening),
     /// The target would not open it.
     Closed,
     /// It goes back when its transfers have ended.
-    Recalled,
+    Recalled(Opening),
 }
 
 #[derive(Debug)]
@@ -49,8 +65,8 @@ struct Kept {
 
 /// How an operation can use the adapter.
 pub enum Lookup {
-    /// At this address.
-    Open(Remote),
+    /// Now.
+    Open,
     /// Once the key has come.
     Asked,
 }
@@ -68,10 +84,7 @@ impl Keys {
     pub fn look_up(&mut self, name: Name, extent: Extent, outbox: &mut Outbox) -> Option<Lookup> {
         match self.find(name).map(|kept| kept.standing) {
             Some(Standing::Asked) => Some(Lookup::Asked),
-            Some(Standing::Open { size, region }) if extent.fits(size) => {
-                let address = region.address.checked_add(extent.offset)?;
-                Some(Lookup::Open(Remote { address, ..region }))
-            }
+            Some(Standing::Open(opening)) if extent.fits(opening.size) => Some(Lookup::Open),
             Some(_) => None,
             None => {
                 if self.0.len() == KEYS {
@@ -86,14 +99,23 @@ impl Keys {
         }
     }
 
-    pub fn arrived(&mut self, name: Name, size: u64, region: Remote) -> Result<(), Fault> {
+    pub fn arrived(&mut self, name: Name, opening: Opening) -> Result<(), Fault> {
         let kept = self.find(name).filter(|kept| kept.standing == Standing::Asked);
         kept.ok_or_else(|| Fault::protocol("a key that was not asked for"))?.standing =
-            if size == 0 { Standing::Closed } else { Standing::Open { size, region } };
+            if opening.size == 0 { Standing::Closed } else { Standing::Open(opening) };
         Ok(())
     }
 
-    /// A transfer has begun with the key.
+    /// Where a key that is in use leads, and whether it has been recalled.
+    pub fn opening(&mut self, name: Name) -> Option<(Opening, bool)> {
+        match self.find(name)?.standing {
+            Standing::Open(opening) => Some((opening, false)),
+            Standing::Recalled(opening) => Some((opening, true)),
+            Standing::Asked | Standing::Closed => None,
+        }
+    }
+
+    /// An operation has begun with the key.
     pub fn use_key(&mut self, name: Name) {
         self.find(name).into_iter().for_each(|kept| kept.transfers += 1);
     }
@@ -102,15 +124,17 @@ impl Keys {
     pub fn release(&mut self, name: Name, outbox: &mut Outbox) {
         let Some(kept) = self.find(name) else { return };
         kept.transfers -= 1;
-        if kept.transfers == 0 && kept.standing == Standing::Recalled {
+        if kept.transfers == 0 && matches!(kept.standing, Standing::Recalled(_)) {
             self.give_up(name, outbox);
         }
     }
 
     /// A recall that finds no open key has crossed its return.
     pub fn recalled(&mut self, name: Name, outbox: &mut Outbox) {
-        if let Some(kept @ Kept { standing: Standing::Open { .. }, .. }) = self.find(name) {
-            kept.standing = Standing::Recalled;
+        if let Some(kept) = self.find(name)
+            && let Standing::Open(opening) = kept.standing
+        {
+            kept.standing = Standing::Recalled(opening);
             if kept.transfers == 0 {
                 self.give_up(name, outbox);
             }
@@ -136,8 +160,10 @@ impl Keys {
 /// A region that is open to one link.
 pub struct Grant {
     name: Name,
-    lease: Lease,
-    region: Remote,
+    /// Until the grace has passed.
+    region: Option<(Remote, Lease)>,
+    /// Until the key is back: to read memory that is not exposed would break the link.
+    sign: (Remote, Arc<AtomicBool>),
     recalled: Option<Duration>,
 }
 
@@ -145,58 +171,69 @@ pub struct Grant {
 pub type Grants = BTreeMap<LinkId, Vec<Grant>>;
 
 /// Opens a region to the peer's adapter if that is possible, and gives the answer to send.
-pub fn grant<R: Rail>(core: &mut Core<R>, channel: &Channel, name: Name) -> Result<Direct, Fault> {
+pub fn grant<R: Rail>(
+    shared: &mut Shared<R>,
+    channel: &Channel,
+    name: Name,
+) -> Result<Direct, Fault> {
     let Name { link, key, put } = name;
-    let granted = core.one_sided.grants.get(&link).map_or(&[][..], |grants| grants);
+    let granted = shared.one_sided.grants.get(&link).map_or(&[][..], |grants| grants);
     if granted.len() == KEYS || granted.iter().any(|grant| grant.name == name) {
         return Err(Fault::protocol("a request for more keys than it may have"));
     }
     let (rights, access) = direct::on_region(put);
-    let allowed = direct::is_adapter(channel.abilities) && direct::is_allowed(core, access);
-    if let Ok(lease) = core.one_sided.regions.lease(key, rights)
+    let allowed = direct::is_adapter(channel.abilities) && direct::is_allowed(shared, access);
+    if let Ok(lease) = shared.one_sided.regions.lease(key, rights)
         && let whole = lease.segment()
         && allowed
         && !whole.ptr.is_null()
         && whole.len > 0
         // SAFETY: the region allows the access, and the lease outlasts the exposure.
-        && let Some(region) = unsafe { core.fabric.rails.expose(link, whole, access) }
+        && let Some(region) = unsafe { shared.transport.rails.expose_alone(link, whole, access) }
     {
-        let grant = Grant { name, lease, region, recalled: None };
-        core.one_sided.grants.entry(link).or_default().push(grant);
-        return Ok(Direct::Key { key, put, size: whole.len as u64, region });
+        let withdrawn = lease.withdrawn();
+        let byte = Segment { ptr: withdrawn.as_ptr().cast(), len: 1 };
+        // SAFETY: the grant keeps the byte for as long as it is exposed.
+        if let Some(sign) = unsafe { shared.transport.rails.expose_alone(link, byte, Access::Read) }
+        {
+            let (open, recalled) = (Some((region, lease)), None);
+            let grant = Grant { name, region: open, sign: (sign, withdrawn), recalled };
+            shared.one_sided.grants.entry(link).or_default().push(grant);
+            return Ok(Direct::Key { key, put, size: whole.len as u64, region, sign });
+        }
+        shared.transport.rails.unexpose(link, region);
     }
-    Ok(Direct::Key { key, put, size: 0, region: Remote::default() })
+    Ok(Direct::Key { key, put, size: 0, region: Remote::default(), sign: Remote::default() })
 }
 
-/// A key that is unknown here has outlived its grace.
-pub fn returned<R: Rail>(core: &mut Core<R>, name: Name) {
-    let Some(grants) = core.one_sided.grants.get_mut(&name.link) else { return };
+pub fn returned<R: Rail>(shared: &mut Shared<R>, name: Name) {
+    let Some(grants) = shared.one_sided.grants.get_mut(&name.link) else { return };
     for grant in grants.extract_if(.., |grant| grant.name == name) {
-        core.fabric.rails.conceal(name.link, grant.region);
+        shared.transport.rails.unexpose(name.link, grant.sign.0);
+        if let Some((region, _)) = grant.region {
+            shared.transport.rails.unexpose(name.link, region);
+        }
     }
 }
 
 /// Recalls the keys to regions that have been withdrawn, and ends those that stay out too long.
-pub fn recall_withdrawn<R: Rail>(core: &mut Core<R>, peers: &mut Peers, now: Duration) {
-    let mut grants = std::mem::take(&mut core.one_sided.grants);
+pub fn recall_withdrawn<R: Rail>(shared: &mut Shared<R>, peers: &mut Peers, now: Duration) {
+    let mut grants = std::mem::take(&mut shared.one_sided.grants);
     for (&link, grants) in &mut grants {
-        grants.retain_mut(|grant| {
-            if !grant.lease.is_withdrawn() {
-                return true;
-            }
-            let owner = core.owners.get(&link).and_then(|&peer| peers.connection_mut(peer));
-            let Some(connection) = owner else { return true };
+        for grant in grants.iter_mut().filter(|grant| grant.sign.1.load(Ordering::Acquire)) {
+            let owner = peers.on_link(link).map(|(connection, _)| connection);
+            let Some(connection) = owner else { continue };
             if grant.recalled.is_none() {
                 let recall = Direct::RecallKey { key: grant.name.key, put: grant.name.put };
                 connection.one_sided.get_or_insert_default().outbox.notify(link, recall);
-                connection.schedule(core);
+                connection.schedule(&mut shared.agenda);
             }
-            let in_grace = now < *grant.recalled.get_or_insert(now) + GRACE;
-            if !in_grace {
-                core.fabric.rails.conceal(link, grant.region);
+            if now >= *grant.recalled.get_or_insert(now) + GRACE
+                && let Some((region, _lease)) = grant.region.take()
+            {
+                shared.transport.rails.unexpose(link, region);
             }
-            in_grace
-        });
+        }
     }
-    core.one_sided.grants = grants;
+    shared.one_sided.grants = grants;
 }

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 
 use smallvec::SmallVec;
 
-use super::{SHORT, TOKEN, WINDOW};
+use super::{SERVING, SHORT, TOKEN, WINDOW, direct::Step};
 use crate::{
     Error, PeerId, Refusal,
     error::Fault,
     ids::LinkId,
     memory::Span,
-    protocol::request::{Request, Requests},
+    protocol::{Pin, Request, Requests},
     region::Atomic,
     wire::{Extent, Remote},
 };
@@ -35,9 +35,11 @@ pub(super) enum Stage {
     /// Waiting for the adapter's key on this link.
     Keyless(LinkId),
     /// The adapter is moving it.
-    Moving(LinkId),
+    Moving(LinkId, Step),
     /// The target has been asked to copy it, and its buffer is open for that.
     Exposed(LinkId, Remote),
+    /// A put on a stream.
+    Streaming(LinkId, Leg),
     /// Over, but it completes only after those before it.
     Done(Option<Refusal>),
 }
@@ -46,10 +48,19 @@ impl Stage {
     /// The link whose end decides its fate.
     fn link(self) -> Option<LinkId> {
         match self {
-            Self::Keyless(link) | Self::Moving(link) | Self::Exposed(link, _) => Some(link),
+            Self::Keyless(link) | Self::Moving(link, _) | Self::Exposed(link, _) => Some(link),
+            Self::Streaming(link, _) => Some(link),
             _ => None,
         }
     }
+}
+
+/// What a put on a stream waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Leg {
+    Room,
+    Write,
+    Answer,
 }
 
 #[derive(Debug)]
@@ -61,8 +72,10 @@ pub struct Op {
     /// Our own copy of what is sent: an atomic's operands and comparands, or a short put's bytes.
     pub staged: SmallVec<[u8; 16]>,
     /// The caller may take its buffer back at any moment, so nothing else may be using it.
-    pub timed: bool,
+    pub borrowed: bool,
     pub(super) stage: Stage,
+    /// Held while the peer or the adapter can reach the buffer.
+    pub(super) pin: Option<Pin>,
     /// Bytes of the extent that have been sent or asked for.
     pub(super) sent: usize,
     /// Those that have come back.
@@ -70,10 +83,10 @@ pub struct Op {
 }
 
 impl Op {
-    pub fn new(kind: Kind, extent: Extent, timed: bool) -> Self {
+    pub fn new(kind: Kind, extent: Extent, borrowed: bool) -> Self {
         let stage = if kind == Kind::Flush { Stage::Done(None) } else { Stage::Queued };
-        let staged = SmallVec::new();
-        Self { kind, extent, request: None, staged, timed, stage, sent: 0, received: 0 }
+        let (request, staged, pin, sent, received) = Default::default();
+        Self { kind, extent, request, staged, borrowed, stage, pin, sent, received }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -131,7 +144,7 @@ impl Operations {
 
     /// The number of the operation that a transfer's `token` stands for.
     pub(super) fn number_of(&self, token: u32) -> u32 {
-        self.first.wrapping_add(token.wrapping_sub(self.first) & !TOKEN)
+        self.first.wrapping_add(token.wrapping_sub(self.first) & !(TOKEN | SERVING))
     }
 
     /// The numbers of the operations in the window.
@@ -171,9 +184,10 @@ impl Operations {
     }
 
     /// Has the operations that needed `link`, which is closed, sent in packets.
-    pub(super) fn resend_from(&mut self, link: LinkId) {
+    pub(super) fn resend_from(&mut self, requests: &mut Requests, link: LinkId) {
         for number in self.window() {
-            if self.get(number).is_some_and(|op| op.stage.link() == Some(link)) {
+            if let Some(op) = self.get(number).filter(|op| op.stage.link() == Some(link)) {
+                op.pin.take().into_iter().for_each(|pin| requests.unpin(pin));
                 self.send_in_packets(number);
             }
         }
@@ -196,7 +210,7 @@ impl Operations {
             return Err(Fault::protocol("bytes that were not asked for"));
         }
         if let Some(request) = op.request {
-            requests[request.id()].memory.copy_in(op.received, payload);
+            requests[request.id()].fill_request(op.received, payload);
         }
         op.received += payload.len();
         if op.received == op.len() {
@@ -244,12 +258,12 @@ impl Operations {
             if let Some(reason) = refusal {
                 requests[request.id()].fail(Error::Refused { peer, reason });
             }
-            requests.finish(request.id());
+            requests.end(request.id());
         }
     }
 
-    /// Every open request, with the link that may still reach its buffer.
-    pub(super) fn into_requests(self) -> impl Iterator<Item = (Request, Option<LinkId>)> {
-        self.queue.into_iter().filter_map(|op| Some((op.request?, op.stage.link())))
+    /// Parts the operations from their requests.
+    pub(super) fn take_requests(&mut self) -> impl Iterator<Item = Request> {
+        self.queue.iter_mut().filter_map(|op| op.request.take())
     }
 }

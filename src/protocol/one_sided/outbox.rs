@@ -3,15 +3,15 @@
 
 use std::collections::VecDeque;
 
-use super::{FETCH_WINDOW, WINDOW};
+use super::{FETCH_WINDOW, Turn, WINDOW};
 use crate::{
     Refusal, Rights, Segment,
-    channel::Fabric,
+    channel::Transport,
     credit::Priority,
     error::Fault,
     ids::LinkId,
     memory::{Payload, Span, SpanMut},
-    protocol::{Core, connection::Connection},
+    protocol::Connection,
     rail::Rail,
     wire::{Direct, Extent, OneSided},
 };
@@ -96,36 +96,33 @@ impl Outbox {
 
 /// Sends `packet` and `len` bytes that `fill` writes, if they can go now.
 #[inline]
-pub fn emit<R: Rail>(
-    fabric: &mut Fabric<R>,
+pub(super) fn emit<R: Rail>(
+    transport: &mut Transport<R>,
     connection: &mut Connection,
     priority: Priority,
     packet: OneSided,
     len: usize,
     fill: impl FnOnce(SpanMut<'_>),
 ) -> bool {
-    connection.emit(fabric, priority, packet.size() + len, |_, stamp, mut out| {
+    connection.emit(transport, priority, packet.size() + len, |_, stamp, mut out| {
         packet.emit(stamp, &mut out);
         fill(out.first(len));
     })
 }
 
 /// Sends one frame of the oldest item, if it can go.
-pub fn send_next<R: Rail>(
-    core: &mut Core<R>,
-    connection: &mut Connection,
-    Outbox { items, held }: &mut Outbox,
-) -> bool {
-    let (Some(item), fabric) = (items.front_mut(), &mut core.fabric) else { return false };
+pub(super) fn send_next<R: Rail>(Turn { shared, connection, state }: &mut Turn<'_, R>) -> bool {
+    let Outbox { items, held } = &mut state.outbox;
+    let (Some(item), transport) = (items.front_mut(), &mut shared.transport) else { return false };
     let gone = match *item {
-        Item::Packet(packet) => emit(fabric, connection, Priority::Control, packet, 0, |_| {}),
+        Item::Packet(packet) => emit(transport, connection, Priority::Control, packet, 0, |_| {}),
         // A link without a channel is about to be closed, and its notices are lost with it.
         Item::Notice(link, notice) => connection.position(link).is_none_or(|at| {
             let write = |stamp, mut out: SpanMut<'_>| notice.emit(stamp, &mut out);
-            connection.channels[at].send(fabric, Priority::Control, notice.size(), write)
+            connection.channels[at].send(transport, Priority::Control, notice.size(), write)
         }),
         Item::Held { op, len } => {
-            emit(fabric, connection, Priority::Data, OneSided::Fetched { op }, len, |mut out| {
+            emit(transport, connection, Priority::Data, OneSided::Fetched { op }, len, |mut out| {
                 let (older, newer) = held.as_slices();
                 out.copy_from(older.into());
                 out.copy_from(newer.into());
@@ -139,14 +136,14 @@ pub fn send_next<R: Rail>(
                 // SAFETY: the extent may be read until this closure returns.
                 let rest = unsafe { Span::new(whole.ptr, whole.len) }.skip(*sent as usize);
                 let len = rest.len().min(room);
-                let fill = |out: SpanMut<'_>| rest.copy_out(0, out);
-                emit(fabric, connection, Priority::Data, packet, len, fill).then_some(len)
+                let fill = |out: SpanMut<'_>| _ = rest.copy_out(0, out);
+                emit(transport, connection, Priority::Data, packet, len, fill).then_some(len)
             };
-            match core.one_sided.regions.access(extent, Rights::Read, send) {
+            match shared.one_sided.regions.access(extent, Rights::Read, send) {
                 Ok(None) => return false,
                 Ok(Some(len)) => *sent += len as u64,
                 Err(reason) => {
-                    core.counters.one_sided.refused += 1;
+                    shared.counters.one_sided.refused += 1;
                     *item = Item::Packet(OneSided::Refused { op, reason });
                     return true;
                 }
@@ -154,7 +151,7 @@ pub fn send_next<R: Rail>(
             if *sent < extent.len {
                 return true;
             }
-            core.counters.one_sided.served += 1;
+            shared.counters.one_sided.served += 1;
             true
         }
     };

@@ -3,11 +3,12 @@
 use std::{mem, net::IpAddr, task::Poll, time::Duration};
 
 use super::{
-    Context, explain,
+    Context,
+    dialling::Attempts,
+    explain,
     line::Line,
     message::{Join, Message},
     pairing::Pair,
-    race::Race,
     unexpected,
 };
 use crate::{
@@ -27,7 +28,7 @@ const FIRST_REST: Duration = Duration::from_millis(20);
 enum Stage {
     /// Waiting until then. Also while the peer's own call for this rail goes through.
     Resting(Duration),
-    Racing(Race),
+    Calling(Attempts),
     Welcomed(Line),
     Asked(Line, Half),
     Probing(Line, Half, Abilities),
@@ -62,7 +63,7 @@ impl Attempt {
     pub fn is_due(&self, now: Duration) -> bool {
         match &self.stage {
             Stage::Resting(until) => now >= *until,
-            Stage::Racing(race) => race.is_due(now),
+            Stage::Calling(attempts) => attempts.is_due(now),
             Stage::Asked(..) => false,
             Stage::Welcomed(_) | Stage::Probing(..) => true,
         }
@@ -110,11 +111,11 @@ impl Attempt {
         Ok(Some(match self.take_stage() {
             Stage::Resting(until) if context.now < until => Stage::Resting(until),
             Stage::Resting(_) => {
-                Stage::Racing(context.race(self.hosts.iter().copied(), Some(self.rail())))
+                Stage::Calling(context.attempts(self.hosts.iter().copied(), Some(self.rail())))
             }
-            Stage::Racing(mut race) => match race.advance(peer, owner, context)? {
+            Stage::Calling(mut attempts) => match attempts.advance(peer, owner, context)? {
                 Poll::Ready(welcomed) => Stage::Welcomed(welcomed.line),
-                Poll::Pending => Stage::Racing(race),
+                Poll::Pending => Stage::Calling(attempts),
             },
             Stage::Welcomed(line) => {
                 let (half, card) = context.carriers.ask(*peer, self.rail())?;
@@ -129,10 +130,10 @@ impl Attempt {
         }))
     }
 
-    fn hear_answer(&mut self, mut line: Line, half: Half, context: &mut Context<'_>) -> Step {
+    fn hear_answer(&mut self, mut line: Line, mut half: Half, context: &mut Context<'_>) -> Step {
         match line.hear() {
             Ok(None) => Ok(Some(Stage::Asked(line, half))),
-            Ok(Some(Message::Accept(card))) => match context.carriers.join(&half, &card) {
+            Ok(Some(Message::Accept(card))) => match context.carriers.join(&mut half, &card) {
                 Ok(abilities) => {
                     let abilities = Abilities { siblings: self.siblings, ..abilities };
                     Ok(Some(Stage::Probing(line, half, abilities)))

@@ -18,6 +18,7 @@ use crate::{
         Abilities,
         network::{Half, Hold},
         poller::{Interest, Owner},
+        proof::{Callee, Hello, Place},
         socket::Socket,
     },
 };
@@ -32,7 +33,9 @@ const ACCEPTS: usize = 64;
 #[derive(Debug)]
 enum Stage {
     Stranger,
-    /// It has the key. From here on it has no deadline: its process may be busy.
+    /// Its hello was made with the key. From here on it has no deadline: its process may be busy.
+    Challenged(Hello, Callee),
+    /// It has the key.
     Known(Address),
     /// It has our card for a verbs link, and is trying whether that reaches us.
     Promised(Half, Abilities),
@@ -100,7 +103,7 @@ impl Callers {
         let Some(&(index, _)) = self.strangers.first() else { return false };
         self.serve(index, context);
         if matches!(self.lines.get(index), Some((_, Stage::Stranger))) {
-            tracing::debug!("dropped a connection that did not show the key");
+            crate::log!(debug, "dropped a connection that did not show the key");
             self.hang_up(index, context);
         }
         true
@@ -111,7 +114,11 @@ impl Callers {
         if self.lines.contains(index)
             && let Err(error) = self.converse(index, context)
         {
-            tracing::debug!(%error, "dropped a caller");
+            crate::log!(debug, %error, "dropped a caller");
+            // The header of any message tells another version which one we are.
+            if let Some(Garbled::Version(_)) = error.get_ref().and_then(|it| it.downcast_ref()) {
+                let _ = self.lines[index].0.say(&Message::Refuse(false, String::new()));
+            }
             self.hang_up(index, context);
         }
     }
@@ -122,14 +129,14 @@ impl Callers {
             if let Stage::Stranger = stage { line.hear_at_most(HELLO) } else { line.hear() };
         let Some(message) = heard? else { return Ok(()) };
         match (&*stage, message) {
-            (Stage::Stranger, Message::Hello(called, caller, timeout)) => {
-                if !context.address.admits(&called) || caller.identity() == called.identity() {
-                    line.say(&Message::Refuse(false, "it refused our key".into()))?;
-                    return Err(io::Error::other("it has the wrong key"));
-                }
+            (Stage::Stranger, Message::Hello(hello)) => self.challenge(index, hello, context),
+            (Stage::Challenged(_, callee), Message::Proof(proof, timeout)) => {
+                let is_other = |it: &Address| it.identity() != context.address.identity();
+                let Some(caller) = callee.check(&proof).filter(is_other) else {
+                    return refuse_key(line);
+                };
                 line.socket.watch(context.patience.shared_with(timeout))?;
                 *stage = Stage::Known(caller);
-                self.strangers.retain(|&(stranger, _)| stranger != index);
                 line.say(&Message::Welcome(context.carriers.offers(), context.patience.get()))
             }
             (&Stage::Known(peer), Message::Join(join)) => self.join(index, peer, join, context),
@@ -139,6 +146,20 @@ impl Callers {
             }
             _ => Err(Garbled::Rubbish.into()),
         }
+    }
+
+    fn challenge(&mut self, index: usize, hello: Hello, context: &Context<'_>) -> io::Result<()> {
+        let line = &self.lines[index].0;
+        let answer = Callee::answer(context.address, Place::Network(line.socket.local()?), &hello)?;
+        // Or else one hello that was overheard could hold any number of connections open.
+        let repeats = |stage: &Stage| matches!(stage, Stage::Challenged(it, _) if *it == hello);
+        let answer = answer.filter(|_| !self.lines.iter().any(|(_, (_, stage))| repeats(stage)));
+        let Some((callee, challenge)) = answer else { return refuse_key(line) };
+        line.socket.watch(context.patience)?;
+        line.say(&Message::Challenge(challenge))?;
+        self.lines[index].1 = Stage::Challenged(hello, callee);
+        self.strangers.retain(|&(stranger, _)| stranger != index);
+        Ok(())
     }
 
     fn join(
@@ -176,7 +197,7 @@ impl Callers {
         if let (line, Stage::Promised(half, abilities)) = self.lines.remove(index)
             && let Err(fault) = context.carriers.open(half, abilities, line, context.events)
         {
-            tracing::debug!(%fault, "dropped a caller");
+            crate::log!(debug, %fault, "dropped a caller");
         }
     }
 
@@ -186,4 +207,9 @@ impl Callers {
             context.carriers.abandon(half);
         }
     }
+}
+
+fn refuse_key(line: &Line) -> io::Result<()> {
+    line.say(&Message::Refuse(false, "it refused our key".into()))?;
+    Err(io::Error::other("it has the wrong key"))
 }

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, ErrorKind},
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     ops::RangeInclusive,
 };
 
@@ -11,6 +11,7 @@ use crate::{
     Error, Result,
     error::Fault,
     rail::{
+        network::interfaces::is_forbidden,
         poller::{Interest, Owner, Poller},
         socket::Socket,
     },
@@ -30,20 +31,24 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Listens on those of `hosts` that are usable. `start` spreads endpoints over `ports`.
+    /// Listens on those of `hosts` that are usable. `start` spreads endpoints over `ports`. The
+    /// inner error is that of a sandbox which forbids them all.
     pub fn open(
         hosts: &[IpAddr],
         ports: Option<RangeInclusive<u16>>,
         start: usize,
         poller: &Poller,
-    ) -> Result<Self> {
+    ) -> Result<Result<Self>> {
         let mut candidates = ports.clone().map_or(vec![0; DRAWS], Vec::from_iter);
         let start = start % candidates.len().max(1);
         candidates.rotate_left(start);
+        let failed = |error| Error::system("listen on TCP", error);
         for port in candidates {
             match Self::on_port(hosts, port, poller) {
                 Err(error) if error.kind() == ErrorKind::AddrInUse => {}
-                outcome => return outcome.map_err(|error| Error::system("listen on TCP", error)),
+                // A port below 1024 is forbidden too, and that is the user's to mend.
+                Err(error) if is_forbidden(&error) && port == 0 => return Ok(Err(failed(error))),
+                outcome => return outcome.map(Ok).map_err(failed),
             }
         }
         let ports = ports.map_or("that was tried".into(), |ports| {
@@ -54,18 +59,25 @@ impl Listener {
     }
 
     fn on_port(hosts: &[IpAddr], mut port: u16, poller: &Poller) -> io::Result<Self> {
-        let mut sockets = Vec::new();
+        let (mut sockets, mut ban) = (Vec::new(), None);
         for &host in hosts {
             let socket = match Socket::listen(SocketAddr::new(host, port)) {
                 // An IPv6 address is listed before it is ready for use.
                 Err(error) if error.kind() == ErrorKind::AddrNotAvailable => continue,
+                Err(error) if is_forbidden(&error) => {
+                    ban = Some(error);
+                    continue;
+                }
                 socket => socket?,
             };
             port = socket.local()?.port();
             poller.add(&socket, Owner::Listener, Interest::IN | Interest::ET)?;
             sockets.push((host, socket));
         }
-        Ok(Self { sockets, port, spare: Some(spare()?), backlog: false })
+        match ban {
+            Some(ban) if sockets.is_empty() => Err(ban),
+            _ => Ok(Self { sockets, port, spare: Some(spare()?), backlog: false }),
+        }
     }
 
     pub fn port(&self) -> u16 {
@@ -104,5 +116,5 @@ impl Listener {
 }
 
 fn spare() -> io::Result<Socket> {
-    Socket::new(Ipv4Addr::LOCALHOST.into())
+    Socket::new(Ipv4Addr::LOCALHOST.into()).or_else(|_| Socket::new(Ipv6Addr::LOCALHOST.into()))
 }

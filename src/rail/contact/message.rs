@@ -5,13 +5,17 @@ use std::{net::IpAddr, time::Duration};
 use bytes::{Buf, BufMut};
 use ipnet::IpNet;
 
-use crate::{Address, wire::VERSION};
+use crate::{
+    Error,
+    rail::proof::{Challenge, Hello, Proof},
+    wire::VERSION,
+};
 
 const MAGIC: [u8; 4] = *b"prep";
 /// The magic, the version, the kind and the length of the body.
 pub const HEADER: usize = 8;
 /// The length of a `Hello`, which is all that a stranger may send.
-pub const HELLO: usize = HEADER + 2 * Address::LEN + 4;
+pub const HELLO: usize = HEADER + size_of::<Hello>();
 /// No message is longer.
 pub const LONGEST: usize = 12 << 10;
 /// The most network rails of one endpoint.
@@ -22,15 +26,10 @@ pub const MAX_HOSTS: usize = 16;
 /// One network rail, as an endpoint describes it to its peers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Offer {
-    /// A TCP rail.
-    Tcp {
-        /// Where it listens.
-        hosts: Vec<IpNet>,
-        /// Whether it is only for peers that no verbs rail reaches.
-        last_resort: bool,
-    },
+    /// A TCP rail, and where it listens.
+    Tcp(Vec<IpNet>),
     /// A verbs rail.
-    Fabric,
+    RdmaRail,
 }
 
 /// A caller's request for a link.
@@ -44,12 +43,17 @@ pub struct Join {
     pub card: Vec<u8>,
 }
 
-/// A connection goes `Hello`, `Welcome`, `Join`, `Accept`, with the caller first. A TCP rail then
-/// takes it over. For a verbs rail, `Confirm` follows, and `Started` from each end.
+/// A connection goes `Hello`, `Challenge`, `Proof`, `Welcome`, `Join`, `Accept`, with the caller
+/// first. A TCP rail then takes it over. For a verbs rail, `Confirm` follows, and `Started` from
+/// each end. Only `Spare` and `Closed` can come after that.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Message {
-    /// The address that was called, key included, then the caller's own and its timeout.
-    Hello(Address, Address, Duration),
+    /// Shows that a holder of the key has called this place, now or earlier.
+    Hello(Hello),
+    /// Shows that the callee has the key.
+    Challenge(Challenge),
+    /// Shows that the caller has the key. With it comes the caller's timeout.
+    Proof(Proof, Duration),
     /// The rails of the endpoint that was called, and its timeout.
     Welcome(Vec<Offer>, Duration),
     /// Asks for a link.
@@ -60,6 +64,10 @@ pub enum Message {
     Confirm,
     /// The first vbufs are posted.
     Started,
+    /// Another connection is the side channel from now on, so this one may be closed.
+    Spare,
+    /// The verbs link of this name has been closed.
+    Closed(u64),
     /// The rail has a link to the caller, or is about to.
     Taken,
     /// The caller gets no link. Holds whether that is for lack of resources, and the reason.
@@ -69,9 +77,9 @@ pub enum Message {
 /// Why bytes are not a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Garbled {
-    /// They are from another version.
-    #[error("it runs an incompatible version of prepost")]
-    Version,
+    /// They are from that other version.
+    #[error("{}", Error::Version(*.0))]
+    Version(u8),
     /// They are anything else.
     #[error("what answers there is not a prepost endpoint")]
     Rubbish,
@@ -82,10 +90,18 @@ impl Message {
     pub fn emit(&self) -> Vec<u8> {
         let mut body = Vec::new();
         let kind = match self {
-            Self::Hello(called, caller, timeout) => {
-                body.extend(called.as_bytes().iter().chain(caller.as_bytes()));
-                body.put_u32_le(timeout.as_millis() as u32);
+            Self::Hello(hello) => {
+                body.extend(hello);
                 0
+            }
+            Self::Challenge(challenge) => {
+                body.extend(challenge);
+                8
+            }
+            Self::Proof(proof, timeout) => {
+                body.extend(proof);
+                body.put_u32_le(timeout.as_millis() as u32);
+                9
             }
             Self::Welcome(offers, timeout) => {
                 body.put_u32_le(timeout.as_millis() as u32);
@@ -102,6 +118,11 @@ impl Message {
             }
             Self::Confirm => 4,
             Self::Started => 5,
+            Self::Spare => 10,
+            Self::Closed(name) => {
+                body.put_u64_le(*name);
+                11
+            }
             Self::Taken => 6,
             Self::Refuse(exhausted, reason) => {
                 body.extend([u8::from(*exhausted)].into_iter().chain(reason.bytes()));
@@ -120,7 +141,7 @@ impl Message {
             Some(&[.., VERSION, _, low, high]) => {
                 Ok(HEADER + usize::from(u16::from_le_bytes([low, high])))
             }
-            Some(_) => Err(Garbled::Version),
+            Some(&[.., version, _, _, _]) => Err(Garbled::Version(version)),
             None => Ok(HEADER),
         }
     }
@@ -134,12 +155,13 @@ impl Message {
 
     fn parse_body(kind: u8, mut body: &[u8]) -> Option<Self> {
         let body = &mut body;
-        let address = |body: &mut &[u8]| Address::from_bytes(body.split_off(..Address::LEN)?).ok();
         let timeout =
             |body: &mut &[u8]| Some(Duration::from_millis(body.try_get_u32_le().ok()?.into()));
         let rest = |body: &mut &[u8]| std::mem::take(body).to_vec();
         let message = match kind {
-            0 => Self::Hello(address(body)?, address(body)?, timeout(body)?),
+            0 => Self::Hello(array(body)?),
+            8 => Self::Challenge(array(body)?),
+            9 => Self::Proof(array(body)?, timeout(body)?),
             1 => {
                 let (timeout, mut offers) = (timeout(body)?, Vec::new());
                 while !body.is_empty() && offers.len() < MAX_RAILS {
@@ -154,6 +176,8 @@ impl Message {
             3 => Self::Accept(rest(body)),
             4 => Self::Confirm,
             5 => Self::Started,
+            10 => Self::Spare,
+            11 => Self::Closed(body.try_get_u64_le().ok()?),
             6 => Self::Taken,
             7 => {
                 let exhausted = body.try_get_u8().ok()? != 0;
@@ -167,18 +191,22 @@ impl Message {
     }
 }
 
+fn array<const N: usize>(body: &mut &[u8]) -> Option<[u8; N]> {
+    body.split_off(..N)?.try_into().ok()
+}
+
 impl Offer {
     /// The addresses of a TCP rail.
     pub fn hosts(&self) -> &[IpNet] {
         match self {
-            Self::Tcp { hosts, .. } => hosts,
-            Self::Fabric => &[],
+            Self::Tcp(hosts) => hosts,
+            Self::RdmaRail => &[],
         }
     }
 
     fn emit(&self, out: &mut Vec<u8>) {
-        let Self::Tcp { hosts, last_resort } = self else { return out.push(2) };
-        out.extend([u8::from(*last_resort), hosts.len() as u8]);
+        let Self::Tcp(hosts) = self else { return out.push(2) };
+        out.extend([0, hosts.len() as u8]);
         for host in hosts {
             out.put_u128(match host.addr() {
                 IpAddr::V4(host) => host.to_ipv6_mapped().to_bits(),
@@ -189,17 +217,17 @@ impl Offer {
     }
 
     fn parse(bytes: &mut &[u8]) -> Option<Self> {
-        let last_resort = match bytes.try_get_u8().ok()? {
-            kind @ (0 | 1) => kind == 1,
-            2 => return Some(Self::Fabric),
+        match bytes.try_get_u8().ok()? {
+            0 => {}
+            2 => return Some(Self::RdmaRail),
             _ => return None,
-        };
+        }
         let count = bytes.try_get_u8().ok().filter(|&count| usize::from(count) <= MAX_HOSTS)?;
         let hosts = (0..count).map(|_| {
             let host = std::net::Ipv6Addr::from_bits(bytes.try_get_u128().ok()?).to_canonical();
             IpNet::new(host, bytes.try_get_u8().ok()?).ok()
         });
-        Some(Self::Tcp { hosts: hosts.collect::<Option<_>>()?, last_resort })
+        Some(Self::Tcp(hosts.collect::<Option<_>>()?))
     }
 }
 
@@ -208,15 +236,19 @@ mod tests {
     use super::*;
 
     fn samples() -> Vec<Message> {
-        let (address, timeout) = (|| Address::random().unwrap(), Duration::from_millis(2500));
+        let timeout = Duration::from_millis(2500);
         let hosts = ["10.1.2.3/8", "fd00::1/64"].map(|host| host.parse().unwrap()).to_vec();
         vec![
-            Message::Hello(address(), address(), timeout),
-            Message::Welcome(vec![Offer::Fabric, Offer::Tcp { hosts, last_resort: true }], timeout),
+            Message::Hello([1; 32]),
+            Message::Challenge([2; 32]),
+            Message::Proof([3; 80], timeout),
+            Message::Welcome(vec![Offer::RdmaRail, Offer::Tcp(hosts)], timeout),
             Message::Join(Join { rail: 3, siblings: true, card: vec![1, 2] }),
             Message::Accept(vec![]),
             Message::Confirm,
             Message::Started,
+            Message::Spare,
+            Message::Closed(1 << 40),
             Message::Taken,
             Message::Refuse(true, "no room".into()),
         ]
@@ -235,7 +267,7 @@ mod tests {
     fn the_stated_lengths_hold() {
         assert_eq!(samples()[0].emit().len(), HELLO);
         let hosts = vec!["fd00::1/64".parse().unwrap(); MAX_HOSTS];
-        let offers = vec![Offer::Tcp { hosts, last_resort: false }; MAX_RAILS];
+        let offers = vec![Offer::Tcp(hosts); MAX_RAILS];
         assert!(Message::Welcome(offers, Duration::ZERO).emit().len() <= LONGEST);
     }
 

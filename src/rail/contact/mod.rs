@@ -1,15 +1,16 @@
-//! Making contact over TCP: finding a peer, checking keys, and agreeing on links.
+//! Making contact over TCP: finding a peer, proving keys, and agreeing on links.
 //!
 //! Every network link begins as a connection made here. A TCP rail then sends over it, and a verbs
-//! rail keeps it as its side channel.
+//! rail keeps one for each peer as its side channel.
 
 mod attempt;
+mod call;
 mod callers;
+mod dialling;
 mod line;
 mod listener;
 pub mod message;
 mod pairing;
-mod race;
 mod search;
 
 use std::{
@@ -21,7 +22,7 @@ use std::{
 use hashbrown::HashMap;
 use slab::Slab;
 
-use self::{callers::Callers, message::Message, race::Race, search::Search};
+use self::{callers::Callers, dialling::Attempts, message::Message, search::Search};
 pub(super) use self::{line::Line, listener::Listener};
 use super::{
     Events,
@@ -48,8 +49,8 @@ impl Context<'_> {
     }
 
     /// Calls `hosts` from `rail`, or from any rail.
-    fn race(&self, hosts: impl Iterator<Item = IpAddr>, rail: Option<usize>) -> Race {
-        Race::new(hosts, self.carriers.sources(rail), &self.carriers.hosts())
+    fn attempts(&self, hosts: impl Iterator<Item = IpAddr>, rail: Option<usize>) -> Attempts {
+        Attempts::new(hosts, self.carriers.sources(rail), &self.carriers.hosts())
     }
 }
 

@@ -4,9 +4,11 @@ use hashbrown::HashMap;
 use ipnet::IpNet;
 
 use super::{
-    FIRST_RAIL, place,
+    FIRST_RAIL,
+    neighbour::Neighbour,
+    place,
     selection::{Carrier, Kind},
-    side::SideChannels,
+    side::{News, SideChannels},
 };
 use crate::{
     Address,
@@ -16,9 +18,10 @@ use crate::{
     rail::{
         Abilities, Event, Events, Rail,
         contact::{Line, message::Offer},
-        fabric::Fabric,
+        rdma::{self, RdmaRail},
         tcp::Tcp,
     },
+    settings::Settings,
 };
 
 /// What keeps a second link between one rail and one peer from being made.
@@ -39,6 +42,13 @@ pub struct Half {
     hold: Hold,
     /// A verbs rail numbers its links before they open.
     link: Option<LinkId>,
+    /// What both ends call it, once it has both cards.
+    name: u64,
+}
+
+/// A card's share of the name of its link. Each has a random sequence number.
+fn share_of_name(card: &[u8]) -> u64 {
+    blake2b_simd::blake2b(card).as_bytes().first_chunk().map_or(0, |&it| u64::from_le_bytes(it))
 }
 
 impl Half {
@@ -49,17 +59,46 @@ impl Half {
 
 /// Rails are named here by their place in the list that peers are sent.
 pub struct Carriers {
-    /// Before `side`: a verbs rail that is dropped needs its side channels to finish sending.
+    /// Before `list`: an exit may use a verbs link for as long as it has a side channel.
+    side: SideChannels,
     list: Vec<Carrier>,
     pub tcp: Tcp,
-    side: SideChannels,
     holds: HashMap<(Identity, usize), Hold>,
     peers: HashMap<LinkId, Identity>,
+    neighbours: HashMap<LinkId, Neighbour>,
+    /// The settings, if they ask for verbs and we have yet to warn of a peer that it does not reach.
+    unwarned: Option<Settings>,
 }
 
 impl Carriers {
-    pub(super) fn new(list: Vec<Carrier>, tcp: Tcp, side: SideChannels) -> Self {
-        Self { list, tcp, side, holds: HashMap::new(), peers: HashMap::new() }
+    pub(super) fn new(
+        list: Vec<Carrier>,
+        tcp: Tcp,
+        side: SideChannels,
+        settings: &Settings,
+    ) -> Self {
+        let (holds, peers, neighbours) = Default::default();
+        let wants_verbs = settings.rails.is_empty() || list.iter().any(Carrier::is_fabric);
+        let unwarned = wants_verbs.then(|| settings.clone());
+        Self { list, tcp, side, holds, peers, neighbours, unwarned }
+    }
+
+    /// Warns, once, of a peer that has only TCP on a host that has RDMA ports. The `reason` is empty if
+    /// no verbs link was tried.
+    pub fn warn_if_on_tcp(&mut self, peer: &Address, reason: String) {
+        let fabrics = || (0..self.list.len()).filter(|&rail| self.list[rail].is_fabric());
+        if fabrics().any(|rail| self.hold(peer.identity(), rail).is_some()) {
+            return;
+        }
+        let has_fabric = fabrics().next().is_some();
+        let reason = self.unwarned.take().and_then(|settings| match has_fabric {
+            true if reason.is_empty() => Some("it has no usable RDMA port".into()),
+            true => Some(reason),
+            false => rdma::obstacles(&settings),
+        });
+        if let Some((reason, host)) = reason.zip(peer.hosts().next()) {
+            crate::log!(warn, "using TCP in place of verbs for a peer at {host}: {reason}");
+        }
     }
 
     pub fn list(&self) -> &[Carrier] {
@@ -72,8 +111,8 @@ impl Carriers {
 
     pub fn offers(&self) -> Vec<Offer> {
         let offer = |Carrier { hosts, kind, .. }: &Carrier| match kind {
-            Kind::Fabric(_) => Offer::Fabric,
-            _ => Offer::Tcp { hosts: hosts.clone(), last_resort: matches!(kind, Kind::DefaultTcp) },
+            Kind::RdmaRail(_) => Offer::RdmaRail,
+            _ => Offer::Tcp(hosts.clone()),
         };
         self.list.iter().map(offer).collect()
     }
@@ -86,7 +125,7 @@ impl Carriers {
     pub fn sources(&self, rail: Option<usize>) -> Option<Vec<IpNet>> {
         let named = |carrier: &Carrier| matches!(carrier.kind, Kind::NamedTcp);
         match rail.map(|rail| &self.list[rail]) {
-            Some(carrier) if !matches!(carrier.kind, Kind::Fabric(_)) => {
+            Some(carrier) if !matches!(carrier.kind, Kind::RdmaRail(_)) => {
                 named(carrier).then(|| carrier.hosts.clone())
             }
             _ => self.list.iter().all(|it| named(it) || it.hosts.is_empty()).then(|| self.hosts()),
@@ -99,6 +138,10 @@ impl Carriers {
 
     pub fn has_links(&self, peer: Identity) -> bool {
         (0..self.list.len()).any(|rail| self.hold(peer, rail) == Some(Hold::Linked))
+    }
+
+    pub(super) fn is_same_user(&self, link: LinkId) -> bool {
+        self.neighbours.get(&link).is_some_and(Neighbour::is_same_user)
     }
 
     pub(super) fn is_unlinked(&self) -> bool {
@@ -121,8 +164,8 @@ impl Carriers {
         rail: usize,
         card: &[u8],
     ) -> Result<(Half, Abilities, Vec<u8>), Fault> {
-        let (half, ours) = self.prepare(peer, rail, Hold::Promised)?;
-        match self.join(&half, card) {
+        let (mut half, ours) = self.prepare(peer, rail, Hold::Promised)?;
+        match self.join(&mut half, card) {
             Ok(abilities) => Ok((half, abilities, ours)),
             Err(fault) => {
                 self.abandon(half);
@@ -139,10 +182,12 @@ impl Carriers {
     ) -> Result<(Half, Vec<u8>), Fault> {
         let (link, card) = self.fabric(rail).map(|fabric| fabric.prepare()).transpose()?.unzip();
         self.holds.insert((peer.identity(), rail), hold);
-        Ok((Half { peer, rail, hold, link }, card.unwrap_or_default()))
+        let card = card.unwrap_or_default();
+        Ok((Half { peer, rail, hold, link, name: share_of_name(&card) }, card))
     }
 
-    pub fn join(&mut self, half: &Half, card: &[u8]) -> Result<Abilities, Fault> {
+    pub fn join(&mut self, half: &mut Half, card: &[u8]) -> Result<Abilities, Fault> {
+        half.name ^= share_of_name(card);
         self.fabric(half.rail)
             .zip(half.link)
             .map_or(Ok(Tcp::ABILITIES), |(fabric, link)| fabric.join(link, card))
@@ -162,14 +207,25 @@ impl Carriers {
         line: Line,
         events: &mut Events,
     ) -> Result<(), Fault> {
-        let opened = match half.link {
-            Some(link) => self.side.add(link, line).map(|()| link),
-            None => self.tcp.adopt(RailId(FIRST_RAIL + half.rail as u8), line.socket),
+        let neighbour = Neighbour::of(&line.socket, &self.hosts());
+        let receipt = self.fabric(half.rail).zip(half.link).map(|(it, link)| it.receipt(link));
+        let opened = match half.link.zip(receipt) {
+            Some((link, receipt)) => {
+                self.side.add(half.peer.identity(), (link, half.name), line, receipt).map(|()| link)
+            }
+            None => self.tcp.adopt(
+                RailId(FIRST_RAIL + half.rail as u8),
+                half.peer.identity(),
+                line.socket,
+            ),
         };
         match opened {
             Ok(link) => {
                 self.holds.insert((half.peer.identity(), half.rail), Hold::Linked);
                 self.peers.insert(link, half.peer.identity());
+                self.neighbours.extend(neighbour.map(|neighbour| (link, neighbour)));
+                let standby = matches!(self.list[half.rail].kind, Kind::DefaultTcp);
+                let abilities = Abilities { standby, ..abilities };
                 events.push_back(Event::Opened { link, peer: Box::new(half.peer), abilities });
                 Ok(())
             }
@@ -192,15 +248,18 @@ impl Carriers {
 
     pub(super) fn start(&mut self, link: LinkId) {
         self.rail(link.rail).start(link);
-        self.side.say_started(link);
+        if let Some(&peer) = self.peers.get(&link) {
+            self.side.say_started(peer, link);
+        }
     }
 
     /// Closes `link`, and gives its peer if that has no other.
     pub(super) fn close(&mut self, link: LinkId) -> Option<Identity> {
-        self.rail(link.rail).close(link);
-        if let Some((line, fabric)) = self.side.remove(link).zip(self.fabric(place(link.rail))) {
-            fabric.linger(link, Box::new(line.socket));
+        if let Some(&peer) = self.peers.get(&link) {
+            self.side.remove(peer, link);
         }
+        self.rail(link.rail).close(link);
+        self.neighbours.remove(&link);
         let peer = self.peers.remove(&link)?;
         self.holds.remove(&(peer, place(link.rail)));
         (!self.has_links(peer)).then_some(peer)
@@ -208,12 +267,11 @@ impl Carriers {
 
     /// Serves a side channel that the poller has reported.
     pub(super) fn side_ready(&mut self, index: u32, events: &mut Events) {
-        if let Some((link, news)) = self.side.hear(index)
-            && let Some(fabric) = self.fabric(place(link.rail))
-        {
+        for (link, news) in self.side.hear(index) {
+            let Some(fabric) = self.fabric(place(link.rail)) else { continue };
             match news {
-                Ok(()) => fabric.peer_started(link, events),
-                Err(fault) => fabric.peer_lost(link, fault, events),
+                News::Started => fabric.peer_started(link, events),
+                News::Lost(fault) => fabric.peer_lost(link, fault, events),
             }
         }
     }
@@ -221,22 +279,26 @@ impl Carriers {
     #[inline]
     pub(super) fn rail(&mut self, rail: RailId) -> &mut dyn Rail {
         match self.list.get_mut(place(rail)) {
-            Some(Carrier { kind: Kind::Fabric(fabric), .. }) => &mut **fabric,
+            Some(Carrier { kind: Kind::RdmaRail(fabric), .. }) => &mut **fabric,
             _ => &mut self.tcp,
         }
     }
 
-    pub(super) fn fabrics(&mut self) -> impl Iterator<Item = &mut Box<dyn Fabric>> {
+    pub(super) fn fabrics(&mut self) -> impl Iterator<Item = &mut Box<dyn RdmaRail>> {
         self.list.iter_mut().filter_map(Carrier::fabric)
     }
 
-    fn fabric(&mut self, rail: usize) -> Option<&mut Box<dyn Fabric>> {
+    fn fabric(&mut self, rail: usize) -> Option<&mut Box<dyn RdmaRail>> {
         self.list.get_mut(rail)?.fabric()
     }
 }
 
 impl Carrier {
-    fn fabric(&mut self) -> Option<&mut Box<dyn Fabric>> {
-        if let Kind::Fabric(fabric) = &mut self.kind { Some(fabric) } else { None }
+    fn is_fabric(&self) -> bool {
+        matches!(self.kind, Kind::RdmaRail(_))
+    }
+
+    fn fabric(&mut self) -> Option<&mut Box<dyn RdmaRail>> {
+        if let Kind::RdmaRail(fabric) = &mut self.kind { Some(fabric) } else { None }
     }
 }

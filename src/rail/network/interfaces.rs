@@ -1,6 +1,6 @@
 //! This host's IP addresses, and which of them a TCP rail stands for.
 
-use std::net::IpAddr;
+use std::{io, net::IpAddr, path::Path};
 
 use if_addrs::IfAddr;
 use ipnet::IpNet;
@@ -16,13 +16,31 @@ pub struct Interface {
     pub host: IpNet,
     /// Whether the interface is up and has a carrier.
     pub running: bool,
+    /// Whether it is a bridge with no hardware under it, such as `docker0`.
+    pub inner_bridge: bool,
+}
+
+/// Whether `error` is how a sandbox, or a kernel without it, refuses a kind of socket.
+pub fn is_forbidden(error: &io::Error) -> bool {
+    use libc::{EACCES, EAFNOSUPPORT, ENOSYS, EOPNOTSUPP, EPERM, EPROTONOSUPPORT};
+    let bans = [EACCES, EAFNOSUPPORT, ENOSYS, EOPNOTSUPP, EPERM, EPROTONOSUPPORT];
+    error.raw_os_error().is_some_and(|code| bans.contains(&code))
+}
+
+/// Whether the interface with that directory in sysfs is a device, or is stacked on one.
+fn has_hardware(interface: &Path) -> bool {
+    let entries = interface.read_dir().into_iter().flatten().flatten();
+    let mut lower = entries.filter(|it| it.file_name().as_encoded_bytes().starts_with(b"lower_"));
+    interface.join("device").exists() || lower.any(|it| has_hardware(&it.path()))
+}
+
+fn is_inner_bridge(interface: &Path) -> bool {
+    interface.join("bridge").exists() && !has_hardware(interface)
 }
 
 /// Every address that a peer could call, the likeliest first.
-pub fn interfaces() -> Result<Vec<Interface>> {
-    let all = if_addrs::get_if_addrs()
-        .map_err(|error| Error::system("list the network interfaces", error))?;
-    let usable = all.into_iter().filter_map(|interface| {
+pub fn interfaces() -> io::Result<Vec<Interface>> {
+    let usable = if_addrs::get_if_addrs()?.into_iter().filter_map(|interface| {
         let prefix = match &interface.addr {
             IfAddr::V4(host) => host.prefixlen,
             // It would need a scope, which means nothing on another host.
@@ -30,18 +48,26 @@ pub fn interfaces() -> Result<Vec<Interface>> {
             IfAddr::V6(host) => host.prefixlen,
         };
         let host = IpNet::new(interface.ip(), prefix).ok()?;
-        Some(Interface { host, running: interface.is_oper_up(), name: interface.name })
+        let inner_bridge = is_inner_bridge(&Path::new("/sys/class/net").join(&interface.name));
+        Some(Interface {
+            host,
+            inner_bridge,
+            running: interface.is_oper_up(),
+            name: interface.name,
+        })
     });
     let mut usable: Vec<_> = usable.collect();
     usable.sort_by_key(|interface| (!interface.running, interface.host.addr().is_ipv6()));
     Ok(usable)
 }
 
-/// The addresses of plain `tcp`: loopback only where there is nothing else.
+/// The addresses of plain `tcp`. Inner bridges and loopback lead to no other host, so they count
+/// only where there is nothing better.
 pub fn default_hosts(interfaces: &[Interface]) -> Vec<IpNet> {
-    let hosts = interfaces.iter().map(|interface| interface.host);
-    let alone = hosts.clone().all(|host| host.addr().is_loopback());
-    hosts.filter(|host| alone || !host.addr().is_loopback()).take(MAX_HOSTS).collect()
+    let rank = |it: &Interface| (it.host.addr().is_loopback(), it.inner_bridge);
+    let best = interfaces.iter().map(rank).min();
+    let chosen = interfaces.iter().filter(|it| Some(rank(it)) == best);
+    chosen.map(|interface| interface.host).take(MAX_HOSTS).collect()
 }
 
 /// The addresses of `tcp:NAME`, where the name is an interface, a subnet or an address.
@@ -80,6 +106,7 @@ mod tests {
         let all = [
             ("lo", "127.0.0.1/8"),
             ("eth0", "10.1.0.5/16"),
+            ("docker0", "172.17.0.1/16"),
             ("ib0", "10.2.0.5/16"),
             ("eth0", "fd00::5/64"),
         ];
@@ -87,6 +114,7 @@ mod tests {
             name: name.into(),
             host: host.parse().unwrap(),
             running: true,
+            inner_bridge: name == "docker0",
         };
         all.map(interface).to_vec()
     }
@@ -121,11 +149,23 @@ mod tests {
     }
 
     #[test]
-    fn the_default_has_loopback_only_where_there_is_nothing_else() {
+    fn a_bridge_is_inner_unless_a_device_lies_somewhere_under_it() {
+        let root = std::env::temp_dir().join(format!("prepost-sysfs-{}", std::process::id()));
+        let tree =
+            ["a/bridge", "a/lower_veth0", "b/bridge", "b/lower_bond0/lower_eth0/device", "c"];
+        tree.iter().for_each(|path| std::fs::create_dir_all(root.join(path)).unwrap());
+        let inner = ["a", "b", "c"].map(|name| is_inner_bridge(&root.join(name)));
+        std::fs::remove_dir_all(root).unwrap();
+        assert_eq!(inner, [true, false, false]);
+    }
+
+    #[test]
+    fn the_default_has_bridges_and_loopback_only_where_there_is_nothing_else() {
         assert_eq!(
             format!("{:?}", default_hosts(&host())),
             "[10.1.0.5/16, 10.2.0.5/16, fd00::5/64]"
         );
+        assert_eq!(named("docker0"), "[172.17.0.1/16]");
         assert_eq!(format!("{:?}", default_hosts(&host()[..1])), "[127.0.0.1/8]");
     }
 }

@@ -2,6 +2,7 @@
 
 mod carriers;
 pub mod interfaces;
+mod neighbour;
 mod selection;
 mod side;
 
@@ -67,7 +68,11 @@ impl Network {
             return Ok(None);
         }
         let (ports, start) = (settings.tcp_ports.clone(), address.identity().0 as usize);
-        let listener = Listener::open(&selection::contact_hosts(&list), ports, start, poller)?;
+        let listener = match Listener::open(&selection::contact_hosts(&list), ports, start, poller)?
+        {
+            Ok(listener) => listener,
+            Err(ban) => return selection::do_without(ban, settings).map(|()| None),
+        };
         for carrier in &mut list {
             carrier.hosts.retain(|host| listener.listens_on(host.addr()));
         }
@@ -75,7 +80,8 @@ impl Network {
 
         let patience = Patience::new(settings.timeout);
         let tcp = Tcp::new(poller.clone(), patience);
-        let mut carriers = Carriers::new(list, tcp, SideChannels::new(poller.clone(), patience));
+        let side = SideChannels::new(address.identity(), poller.clone(), patience);
+        let mut carriers = Carriers::new(list, tcp, side, settings);
         for descriptor in carriers.fabrics().filter_map(|fabric| fabric.descriptor()) {
             let added = poller.add(descriptor, Owner::Rail, Interest::IN);
             added.map_err(|error| Error::system("watch a rail", error))?;
@@ -90,7 +96,7 @@ impl Network {
 
     pub fn work(&self, rail: RailId) -> Option<AdapterWork> {
         match &self.carriers().get(place(rail))?.kind {
-            Kind::Fabric(fabric) => fabric.work(rail),
+            Kind::RdmaRail(fabric) => fabric.work(rail),
             _ => None,
         }
     }
@@ -101,6 +107,10 @@ impl Network {
 
     pub fn has_links(&self, peer: Identity) -> bool {
         self.carriers.has_links(peer)
+    }
+
+    pub fn is_same_user(&self, link: LinkId) -> bool {
+        self.carriers.is_same_user(link)
     }
 
     /// The rail for calls about a link, other than `start` and `close`.

@@ -6,14 +6,14 @@ use ipnet::IpNet;
 
 use super::{
     FIRST_RAIL,
-    interfaces::{default_hosts, interfaces, named_hosts},
+    interfaces::{default_hosts, interfaces, is_forbidden, named_hosts},
 };
 use crate::{
     Error, Result,
     ids::RailId,
     rail::{
         contact::message::MAX_RAILS,
-        fabric::{self, Fabric},
+        rdma::{self, RdmaRail, Wanted},
     },
     settings::Settings,
 };
@@ -28,13 +28,13 @@ pub struct Carrier {
 }
 
 pub enum Kind {
-    /// TCP that the user did not ask for, which gives way to verbs.
+    /// TCP that the user did not ask for, which stands by while verbs works.
     DefaultTcp,
     /// TCP on every interface.
     AnyTcp,
     /// TCP that calls only from its own addresses.
     NamedTcp,
-    Fabric(Box<dyn Fabric>),
+    RdmaRail(Box<dyn RdmaRail>),
 }
 
 /// The network rails that `settings` select, in the order of their ids.
@@ -50,7 +50,13 @@ pub fn select(settings: &Settings) -> Result<Vec<Carrier>> {
     }
     // Small messages go on the rail with the lowest id.
     wanted.sort_by_key(|rail| !rail.starts_with("verbs"));
-    let interfaces = interfaces()?;
+    let failed = |error| Error::system("list the network interfaces", error);
+    let interfaces = match interfaces() {
+        Err(ban) if is_forbidden(&ban) => {
+            return do_without(failed(ban), settings).map(|()| vec![]);
+        }
+        listed => listed.map_err(failed)?,
+    };
     let mut carriers = Vec::new();
     for rail in wanted {
         let (kind, device) =
@@ -58,13 +64,13 @@ pub fn select(settings: &Settings) -> Result<Vec<Carrier>> {
         let before = carriers.len();
         if kind == "verbs" {
             let first = FIRST_RAIL + before as u8;
-            for (id, fabric) in
-                (first..=u8::MAX).zip(fabric::open(device, RailId(first), settings)?)
+            let wanted =
+                device.map_or(if auto { Wanted::Best } else { Wanted::All }, Wanted::Named);
+            for (id, fabric) in (first..=u8::MAX).zip(rdma::open(wanted, RailId(first), settings)?)
             {
                 let name = fabric.name(RailId(id)).to_owned();
-                carriers.push(Carrier { name, hosts: Vec::new(), kind: Kind::Fabric(fabric) });
+                carriers.push(Carrier { name, hosts: Vec::new(), kind: Kind::RdmaRail(fabric) });
             }
-            carriers.truncate(if auto { MAX_RAILS - 1 } else { usize::MAX });
         } else {
             let (hosts, kind) = match device {
                 Some(name) => (named_hosts(&interfaces, name)?, Kind::NamedTcp),
@@ -94,6 +100,15 @@ pub fn select(settings: &Settings) -> Result<Vec<Carrier>> {
     }
     number_repeats(&mut carriers);
     Ok(carriers)
+}
+
+/// A sandbox's `ban` on the network is an error only if the user has asked for a network rail.
+pub fn do_without(ban: Error, settings: &Settings) -> Result<()> {
+    if !settings.rails.is_empty() {
+        return Err(ban);
+    }
+    crate::log!(info, "{ban}; only peers on this host can be reached");
+    Ok(())
 }
 
 /// Every address once, with each rail's first before any rail's second: an address holds only a few.

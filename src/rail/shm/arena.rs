@@ -39,7 +39,8 @@ impl Places {
     #[inline]
     pub fn lower(&mut self, vbuf: Vbuf) -> Vbuf {
         if self.lowest_free().is_some_and(|place| place < vbuf.place() as usize)
-            && let Some(lower) = self.carve()
+            // SAFETY: it takes the place of `vbuf`, whose holder has made the same promise.
+            && let Some(lower) = unsafe { self.carve() }
         {
             self.restore(vbuf);
             return lower;
@@ -61,7 +62,7 @@ impl Places {
 }
 
 impl Arena for Places {
-    fn carve(&mut self) -> Option<Vbuf> {
+    unsafe fn carve(&mut self) -> Option<Vbuf> {
         let place = self.lowest_free()?;
         self.free[place / 64] &= !(1 << (place % 64));
         let start = self.memory.pointer(place * FRAME, FRAME);

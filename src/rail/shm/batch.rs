@@ -27,7 +27,7 @@ impl Shm {
     /// # Safety
     /// The memory of `copy.local` must allow the copy until it ends or its link is closed.
     pub(super) unsafe fn defer(&mut self, copy: Waiting) -> Transfer {
-        if copy.local.len > LONGEST || copy.remote.key != 0 {
+        if copy.local.len > LONGEST || copy.access == Access::Read && copy.remote.key != 0 {
             // SAFETY: the caller's promise.
             return unsafe {
                 self.link(copy.link).transfer(copy.access, &[copy.local], copy.remote)
@@ -40,12 +40,13 @@ impl Shm {
     /// Makes the oldest copies that wait, as far as one call can.
     #[inline(never)]
     pub(super) fn copy_waiting(&mut self, events: &mut Events) {
-        let Some(&Waiting { link, access, .. }) = self.waiting.front() else { return };
-        let alike = |copy: &&Waiting| copy.link == link && copy.access == access;
+        let Some(&Waiting { link, access, remote, .. }) = self.waiting.front() else { return };
+        let alike =
+            |it: &&Waiting| (it.link, it.access, it.remote.key) == (link, access, remote.key);
         let count = self.waiting.iter().take(MOST).take_while(alike).count();
         let batch: smallvec::SmallVec<[Waiting; MOST]> = self.waiting.drain(..count).collect();
         // SAFETY: whoever deferred each copy vouches for its memory.
-        let moved = unsafe { copy_all(self.link(link), access, &batch) };
+        let moved = unsafe { copy_all(self.link(link), access, remote.key, &batch) };
         events.extend(batch.iter().map(|copy| Event::Transferred {
             link,
             token: copy.token,
@@ -56,8 +57,8 @@ impl Shm {
 
 /// # Safety
 /// The memory of each copy must allow it.
-unsafe fn copy_all(link: &mut Link, access: Access, batch: &[Waiting]) -> bool {
+unsafe fn copy_all(link: &mut Link, access: Access, key: u32, batch: &[Waiting]) -> bool {
     let pieces = batch.iter().map(|copy| (copy.local, copy.remote.address));
     // SAFETY: the caller's promise.
-    link.through_gate(access, |process| unsafe { process.copy_pieces(access, pieces) })
+    link.through_gate(access, key, |process| unsafe { process.copy_pieces(access, pieces) })
 }

@@ -1,70 +1,106 @@
-//! The one message that each end sends to make a link, and the refusal that may come instead.
+//! The messages that make a link, to and from a socket.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::io::{Errno, Result};
 
 use super::{process::Cookie, socket};
-use crate::Address;
+use crate::{
+    rail::proof::{Challenge, Hello, Proof},
+    wire::VERSION,
+};
 
-const LEN: usize = 2 * Address::LEN + 3 * 8;
+/// The version, the kind, and the longest body.
+const LONGEST: usize = 2 + size_of::<Proof>() + 3 * 8;
 
-/// Who speaks to whom. With it come descriptors: the speaker's doorbell and, from the
-/// acceptor, the segment.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Greeting {
-    /// Holds the key, which is what admits the speaker.
-    pub to: Address,
-    pub from: Address,
+/// What the other end needs in order to use a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Card {
     /// The speaker's index for the link, which chooses its bell.
     pub index: usize,
     pub cookie: Cookie,
+}
+
+/// The two ends send these in turn, the connector first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Greeting {
+    Hello(Hello),
+    Challenge(Challenge),
+    /// Comes with the connector's doorbell.
+    Proof(Proof, Card),
+    /// Comes with the acceptor's doorbell, and the segment.
+    Welcome(Card),
+    /// The acceptor's reason for making no link. `AGAIN` asks for another try later.
+    Refusal(Errno),
 }
 
 /// What a socket held.
 pub enum Heard {
     /// Nothing so far.
     Nothing,
-    Greeting(Box<Greeting>, Vec<OwnedFd>),
-    /// The acceptor's reason for making no link.
-    Refusal(Errno),
+    Greeting(Greeting, Vec<OwnedFd>),
+    /// A message of another version of the wire format.
+    Version(u8),
     /// The other end has closed, or does not speak our language.
     Rubbish,
 }
 
-impl Greeting {
-    pub fn send(&self, socket: impl AsFd, files: &[BorrowedFd<'_>]) -> Result<()> {
-        let words = [self.index as u64, self.cookie.address, self.cookie.value];
-        let words = words.map(u64::to_le_bytes);
-        let bytes = [self.to.as_bytes(), self.from.as_bytes(), words.as_flattened()].concat();
-        socket::send(socket, &bytes, files)
+impl Card {
+    fn emit(self) -> Vec<u8> {
+        [self.index as u64, self.cookie.address, self.cookie.value].map(u64::to_le_bytes).concat()
     }
 
     fn parse(bytes: &[u8]) -> Option<Self> {
-        let (to, rest) = bytes.split_at_checked(Address::LEN)?;
-        let (from, rest) = rest.split_at_checked(Address::LEN)?;
-        let (&[index, address, value], []) = rest.as_chunks() else { return None };
+        let (&[index, address, value], []) = bytes.as_chunks() else { return None };
         let [index, address, value] = [index, address, value].map(u64::from_le_bytes);
-        let (to, from) = (Address::from_bytes(to).ok()?, Address::from_bytes(from).ok()?);
-        Some(Self { to, from, index: index as usize, cookie: Cookie { address, value } })
+        Some(Self { index: index as usize, cookie: Cookie { address, value } })
     }
 }
 
-/// Tells the connector why it gets no link. `AGAIN` asks it to try later.
-pub fn refuse(socket: impl AsFd, reason: Errno) {
-    let _ = socket::send(socket, &[reason.raw_os_error() as u8], &[]);
+impl Greeting {
+    pub fn send(self, socket: impl AsFd, files: &[BorrowedFd<'_>]) -> Result<()> {
+        let (kind, body) = match self {
+            Self::Hello(hello) => (0, hello.to_vec()),
+            Self::Challenge(challenge) => (1, challenge.to_vec()),
+            Self::Proof(proof, card) => (2, [&proof[..], &card.emit()].concat()),
+            Self::Welcome(card) => (3, card.emit()),
+            Self::Refusal(reason) => (4, vec![reason.raw_os_error() as u8]),
+        };
+        socket::send(socket, &[&[VERSION, kind], &body[..]].concat(), files)
+    }
+
+    fn parse(kind: u8, body: &[u8]) -> Option<Self> {
+        Some(match (kind, body) {
+            (0, _) => Self::Hello(body.try_into().ok()?),
+            (1, _) => Self::Challenge(body.try_into().ok()?),
+            (2, _) => {
+                let (proof, card) = body.split_first_chunk()?;
+                Self::Proof(*proof, Card::parse(card)?)
+            }
+            (3, _) => Self::Welcome(Card::parse(body)?),
+            (4, &[reason @ 1..=u8::MAX]) => Self::Refusal(Errno::from_raw_os_error(reason.into())),
+            _ => return None,
+        })
+    }
 }
 
-/// Reads the other end's first message.
+/// Tells the connector why it gets no link.
+pub fn refuse(socket: impl AsFd, reason: Errno) {
+    let _ = Greeting::Refusal(reason).send(socket, &[]);
+}
+
+/// Reads the other end's next message.
 pub fn listen(socket: impl AsFd) -> Result<Heard> {
-    let mut bytes = [0; LEN + 1];
-    Ok(match socket::receive(socket, &mut bytes) {
-        Err(Errno::AGAIN) => Heard::Nothing,
-        Err(error) => return Err(error),
-        Ok((1, _)) if bytes[0] != 0 => Heard::Refusal(Errno::from_raw_os_error(bytes[0].into())),
-        Ok((len, files)) => match Greeting::parse(&bytes[..len]) {
-            Some(greeting) => Heard::Greeting(Box::new(greeting), files),
-            None => Heard::Rubbish,
-        },
+    let mut bytes = [0; LONGEST + 1];
+    let (len, files) = match socket::receive(socket, &mut bytes) {
+        Err(Errno::AGAIN) => return Ok(Heard::Nothing),
+        received => received?,
+    };
+    Ok(match bytes[..len] {
+        [VERSION, kind, ref body @ ..] => {
+            Greeting::parse(kind, body).map_or(Heard::Rubbish, |it| Heard::Greeting(it, files))
+        }
+        [version, _, ..] => Heard::Version(version),
+        _ => Heard::Rubbish,
     })
 }

@@ -7,6 +7,7 @@
 //! `crate::sync`, so that loom can check them as they ship. Nothing read from shared memory is
 //! trusted: each number is loaded once, and checked before it is used.
 
+mod accept;
 mod arena;
 mod batch;
 mod blocks;
@@ -36,6 +37,7 @@ use hashbrown::HashMap;
 use slab::Slab;
 
 use self::{
+    accept::Visitor,
     connect::Call,
     doorbell::Doorbell,
     link::{Link, Told},
@@ -64,8 +66,8 @@ const MAPPED_AHEAD: usize = 4;
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "a box would cost every message a load")]
 enum Slot {
-    /// Accepted, and yet to greet us.
-    Stranger(Option<Watched>),
+    /// `None` only while it is being heard.
+    Visitor(Option<Visitor>),
     Call(Call),
     Link(Link),
 }
@@ -83,6 +85,11 @@ pub struct Shm {
     strangers: VecDeque<(usize, Duration)>,
     /// The calls to try again at the next tick.
     redial: Vec<usize>,
+    /// The slots that we spoke on a moment ago, and until when that is worth a look at each poll.
+    expected: Vec<usize>,
+    expected_until: Duration,
+    /// The peers that were not reached, and why, if there is another rail to try them on.
+    pub missed: Option<Vec<(Address, Fault)>>,
     /// The bells being answered.
     rung: Vec<usize>,
     /// Where the next tick's sweep begins.
@@ -122,6 +129,9 @@ impl Shm {
             by_peer: HashMap::new(),
             strangers: VecDeque::new(),
             redial: Vec::new(),
+            expected: Vec::new(),
+            expected_until: Duration::ZERO,
+            missed: None,
             rung: Vec::new(),
             swept: 0,
             waiting: VecDeque::new(),
@@ -297,8 +307,8 @@ impl Rail for Shm {
     }
 
     #[inline(always)]
-    fn ring_release(&mut self, link: LinkId, len: usize) {
-        self.link(link).ring_release(len);
+    fn ring_release(&mut self, link: LinkId, _len: usize) {
+        self.link(link).ring_release();
     }
 
     fn ring_attach(&mut self, link: LinkId, ring: Remote) -> bool {
@@ -325,8 +335,12 @@ impl Rail for Shm {
 
     #[inline]
     unsafe fn expose(&mut self, link: LinkId, memory: Segment, access: Access) -> Option<Remote> {
-        let key = if access == Access::Read { self.link(link).show(memory) } else { None };
-        Some(Remote { address: memory.ptr.expose_provenance() as u64, key: key.unwrap_or(0) })
+        let key = self.link(link).key_to(memory, access);
+        Some(Remote { address: memory.ptr.expose_provenance() as u64, key })
+    }
+
+    fn recall_writes(&mut self, link: LinkId) -> bool {
+        self.link(link).recall_writes()
     }
 
     unsafe fn transfer(

@@ -1,14 +1,18 @@
 //! The fast-path ring: frames from one writer to one reader, back to back.
 //!
 //! A record is an atomic length and then the frame, so a short message and the news of it cross
-//! in one cache line. A length of zero means "nothing yet": the writer clears the next length
+//! in one cache line. The length's upper half is the distance to the next record, which the reader
+//! would otherwise have to work out. A length of zero means "nothing yet": the writer clears the next length
 //! before it publishes a record, and the reader writes nothing into the records at all. A record
 //! never wraps: the last one of a lap runs on into slack. A long frame ends with a line, so that a
 //! payload of whole lines is copied aligned, and lies apart from the line that the reader watches.
 
 use std::ops::Range;
 
-use crate::sync::{Ordering, Shared, Span, SpanMut};
+use crate::{
+    hints::cold_path,
+    sync::{Ordering, Shared, Span, SpanMut},
+};
 
 const LINE: usize = 64;
 const LENGTH: usize = 4;
@@ -68,6 +72,12 @@ impl<const BYTES: usize> Ring<BYTES> {
         if (8 * LINE..=129 * LINE).contains(&len) { 16 * LINE } else { 0 }
     }
 
+    /// Apart, so that a short frame pays one branch for it.
+    #[inline(never)]
+    fn past_gap(end: usize, len: usize) -> usize {
+        end + Self::gap(len)
+    }
+
     /// Where the record after one at `at` begins, with `lap` for the start of the next lap.
     #[inline(always)]
     fn after(at: usize, len: usize, lap: usize) -> usize {
@@ -75,7 +85,7 @@ impl<const BYTES: usize> Ring<BYTES> {
         let end = at + size;
         // Messages tend to repeat their size, and one that straddles lines costs two transfers.
         let straddles = end % LINE + size > LINE;
-        let end = end + Self::gap(len);
+        let end = if len <= SHORT { end } else { Self::past_gap(end, len) };
         (if straddles { (end + LINE - 1) & !(LINE - 1) } else { end }).min(lap)
     }
 }
@@ -89,13 +99,15 @@ pub struct Overlong;
 pub struct Reader<const BYTES: usize> {
     memory: Shared,
     at: usize,
+    /// Where the record after the one from `peek` begins, by the writer's word.
+    next: usize,
     lap: usize,
 }
 
 impl<const BYTES: usize> Reader<BYTES> {
     /// The reader of `memory`, which is all zero.
     pub fn new(memory: Shared) -> Self {
-        Self { memory, at: 0, lap: BYTES }
+        Self { memory, at: 0, next: 0, lap: BYTES }
     }
 
     /// Empties the ring, while it has no writer.
@@ -109,15 +121,17 @@ impl<const BYTES: usize> Reader<BYTES> {
     #[inline(always)]
     pub fn has_frame(&self) -> bool {
         let memory = self.memory.view(Ring::<BYTES>::WIDE_SIZE);
-        memory.word(RECORDS + Ring::<BYTES>::known(self.at)).load(Ordering::Relaxed) != 0
+        memory.word(RECORDS + Ring::<BYTES>::known(self.at)).load(Ordering::Relaxed) as u16 != 0
     }
 
     /// The oldest frame.
     #[inline(always)]
-    pub fn peek(&self) -> Result<Option<Span<'_>>, Overlong> {
+    pub fn peek(&mut self) -> Result<Option<Span<'_>>, Overlong> {
         let memory = self.memory.view(Ring::<BYTES>::WIDE_SIZE);
         let at = Ring::<BYTES>::known(self.at);
-        match memory.word(RECORDS + at).load(Ordering::Acquire) as usize {
+        let word = memory.word(RECORDS + at).load(Ordering::Acquire);
+        self.next = at + (word >> 16) as usize;
+        match usize::from(word as u16) {
             0 => Ok(None),
             len @ ..=SHORT if len <= Ring::<BYTES>::FRAME => {
                 Ok(Some(memory.span(RECORDS + at + LENGTH, len)))
@@ -135,8 +149,12 @@ impl<const BYTES: usize> Reader<BYTES> {
     /// Moves past the frame from `peek`. Returns true if the writer has been given room, and so
     /// must be woken.
     #[inline(always)]
-    pub fn release(&mut self, len: usize) -> bool {
-        let next = Ring::<BYTES>::after(self.at, len, self.lap) & (self.lap - 1);
+    pub fn release(&mut self) -> bool {
+        let mut next = self.next;
+        if next >= self.lap {
+            cold_path();
+            next = 0;
+        }
         let crossed = next ^ self.at >= Ring::<BYTES>::STRIDE;
         self.at = next;
         if crossed {
@@ -250,7 +268,8 @@ impl<const BYTES: usize> Writer<BYTES> {
         let end = Ring::<BYTES>::after(at, len, self.lap);
         let next = Ring::<BYTES>::known(end & (self.lap - 1));
         memory.word(RECORDS + next).store(0, Ordering::Relaxed);
-        memory.word(RECORDS + at).store(len as u32, Ordering::Release);
+        const { assert!(Ring::<BYTES>::FRAME + 18 * LINE < 1 << 16) };
+        memory.word(RECORDS + at).store((len | (end - at) << 16) as u32, Ordering::Release);
         self.room -= end - at;
         self.at = next;
         // In a stream there is no time to prepare, but a line that has left our cache can be asked for.

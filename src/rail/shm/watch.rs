@@ -8,10 +8,12 @@ use super::{
     link::{Link, Told},
     socket,
 };
-use crate::rail::{Event, Events, Rail, poller::Owner};
+use crate::rail::{Event, Events, Rail, poller::Owner, system::coarse_now};
 
 /// How many links one tick looks at unasked.
 const SWEEP: usize = 32;
+/// For how long after a step of a handshake the next is expected at once.
+const EAGERNESS: Duration = Duration::from_millis(10);
 
 impl Shm {
     #[inline(never)]
@@ -24,7 +26,7 @@ impl Shm {
                 match self.slots.get_mut(index) {
                     Some(Slot::Link(link)) => link.report(id, events),
                     Some(Slot::Call(_)) => self.hear_answer(index, events),
-                    Some(Slot::Stranger(_)) | None => {}
+                    Some(Slot::Visitor(_)) | None => {}
                 }
             }
         }
@@ -52,10 +54,33 @@ impl Shm {
         self.sweep(events);
     }
 
+    pub(super) fn expect_answer(&mut self, index: usize) {
+        if !self.expected.contains(&index) {
+            self.expected.push(index);
+        }
+        self.expected_until = coarse_now() + EAGERNESS;
+    }
+
+    /// Serves handshakes between ticks, since they have no bell yet. Says whether to go on.
+    pub fn hurry(&mut self, events: &mut Events) -> bool {
+        let is_shaking = |slot: &Slot| !matches!(slot, Slot::Link(_));
+        self.expected.retain(|&index| self.slots.get(index).is_some_and(is_shaking));
+        if self.expected.is_empty() || coarse_now() > self.expected_until || !self.is_ours() {
+            self.expected.clear();
+            return false;
+        }
+        for owner in self.poller.ready() {
+            if let Owner::Link(index) = owner {
+                self.read_socket(index as usize, events);
+            }
+        }
+        true
+    }
+
     fn read_socket(&mut self, index: usize, events: &mut Events) {
         let id = self.id(index);
         match self.slots.get_mut(index) {
-            Some(Slot::Stranger(_)) => self.hear_stranger(index),
+            Some(Slot::Visitor(_)) => self.hear_visitor(index),
             Some(Slot::Call(_)) => self.hear_answer(index, events),
             Some(Slot::Link(link)) => {
                 if !link.read_socket() {

@@ -29,7 +29,7 @@ impl LinkArena {
 }
 
 impl Arena for LinkArena {
-    fn carve(&mut self) -> Option<Vbuf> {
+    unsafe fn carve(&mut self) -> Option<Vbuf> {
         let mut world = self.network.world();
         if self.free.is_empty() {
             let exhausted = world.mishaps.exhausted;

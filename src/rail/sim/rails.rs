@@ -67,6 +67,11 @@ impl SimRails {
         self.host
     }
 
+    /// Ends this host, as [`Network::kill`] does.
+    pub(crate) fn die(&self) {
+        self.network.kill(self.host);
+    }
+
     #[track_caller]
     fn at(&self, link: LinkId) -> (RefMut<'_, World>, EndId) {
         let world = self.network.world();
@@ -125,14 +130,15 @@ impl Rail for SimRails {
     fn revoke(&mut self, link: LinkId) -> bool {
         let (mut world, end) = self.at(link);
         let late = world.mishaps.late;
-        let running = world.ends[end].is_writable() && world.happens(late);
+        let adapter = !world.fabrics[world.ends[end].rail].abilities.cpu_copies;
+        let running = world.ends[end].is_in_use(adapter) && world.happens(late);
         (world.ends[end].revoked, world.ends[end].fenced) = (true, !running);
         !running
     }
 
     fn close(&mut self, link: LinkId) {
         let (mut world, end) = self.at(link);
-        let written = world.hosts[self.host.0].alive && world.ends[end].is_writable();
+        let written = world.hosts[self.host.0].alive && world.ends[end].is_in_use(false);
         assert!(!written, "the engine closed a link over which the peer may still be writing");
         world.close(end);
         drop(world);
@@ -229,6 +235,13 @@ impl Rail for SimRails {
         world.flush(end);
     }
 
+    fn has_delivered(&mut self, link: LinkId) -> bool {
+        let (world, end) = self.at(link);
+        let (ours, far) = (&world.ends[end], &world.ends[world.ends[end].far]);
+        let is_frame = |parcel: &Parcel| matches!(parcel, Parcel::Frame(_) | Parcel::RingFrame(..));
+        !(ours.cut || far.broken || ours.unflushed.iter().chain(&far.inbound).any(is_frame))
+    }
+
     fn ring_open(&mut self, link: LinkId, _wide: bool) -> Option<Remote> {
         let refused = self.is_refused();
         let (mut world, end) = self.at(link);
@@ -294,11 +307,18 @@ impl Rail for SimRails {
         (!refused).then(|| world.ends[end].expose(memory, access))
     }
 
-    fn conceal(&mut self, link: LinkId, exposed: Remote) {
+    fn unexpose(&mut self, link: LinkId, exposed: Remote) {
         let (mut world, end) = self.at(link);
         let exposures = &mut world.ends[end].exposures;
         let at = exposures.iter().position(|open| open.key == exposed.key);
-        exposures.swap_remove(at.expect("the engine concealed what it had not exposed"));
+        exposures.swap_remove(at.expect("the engine unexposed what it had not exposed"));
+    }
+
+    fn recall_writes(&mut self, link: LinkId) -> bool {
+        let refused = self.is_refused();
+        let (mut world, end) = self.at(link);
+        let able = !refused && world.fabrics[world.ends[end].rail].abilities.cpu_copies;
+        able.then(|| world.ends[end].recall_writes()).is_some()
     }
 
     unsafe fn transfer(
@@ -319,7 +339,8 @@ impl Rail for SimRails {
     }
 }
 
-impl RailSet for SimRails {
+// SAFETY: the world touches memory only through the exposures and transfers that stand.
+unsafe impl RailSet for SimRails {
     fn address(&self) -> &Address {
         &self.address
     }
@@ -329,6 +350,10 @@ impl RailSet for SimRails {
     }
 
     /// Polls take no time, except for a caller that spins while it watches the clock.
+    fn is_same_user(&self, _: LinkId) -> bool {
+        true
+    }
+
     fn precise_now(&self) -> Duration {
         if matches!(self.looked.get(), (then, SPINNING..) if then == self.network.now()) {
             self.network.sleep(self.host, SLICE);
@@ -352,7 +377,7 @@ impl RailSet for SimRails {
 
 impl Drop for SimRails {
     fn drop(&mut self) {
-        self.network.kill(self.host);
+        self.die();
         let links = self.network.links(self.host);
         links.into_iter().for_each(|link| self.close(link));
     }

@@ -16,6 +16,7 @@ pub struct Exposure {
     pub key: u32,
     memory: Segment,
     access: Access,
+    recalled: bool,
 }
 
 /// A transfer that has begun.
@@ -35,17 +36,23 @@ impl Running {
 impl End {
     pub fn expose(&mut self, memory: Segment, access: Access) -> Remote {
         self.numbered += 1;
-        self.exposures.push(Exposure { key: self.numbered, memory, access });
+        self.exposures.push(Exposure { key: self.numbered, memory, access, recalled: false });
         Remote { address: BASE, key: self.numbered }
     }
 
-    /// Whether the peer may be in the middle of a write.
-    pub fn is_writable(&self) -> bool {
-        !self.fenced && self.exposures.iter().any(|open| open.access == Access::Write)
+    pub fn recall_writes(&mut self) {
+        self.exposures.iter_mut().for_each(|open| open.recalled = open.access == Access::Write);
+    }
+
+    /// Whether the peer may be in the middle of an access that `revoke` would not stop. An adapter's
+    /// reads are among them.
+    pub fn is_in_use(&self, reads_too: bool) -> bool {
+        let counts = |it: &Exposure| !it.recalled && (reads_too || it.access == Access::Write);
+        !self.fenced && self.exposures.iter().any(counts)
     }
 
     pub fn can_touch(&self, memory: Segment) -> bool {
-        let open = |it: &&Exposure| !self.revoked || (!self.fenced && it.access == Access::Write);
+        let open = |it: &&Exposure| !self.fenced && !it.recalled;
         let exposed = self.exposures.iter().filter(open).map(|open| &open.memory);
         let mut pieces = exposed.chain(self.transfers.iter().flat_map(|running| &running.local));
         pieces.any(|piece| {
@@ -99,6 +106,9 @@ impl World {
         let exposure = far.exposures.iter().find(|open| open.key == running.remote.key);
         // An adapter forgets a key at once. A copy by the CPU would have gone on unchecked.
         if exposure.is_none() && !self.fabrics[far.rail].abilities.cpu_copies {
+            return false;
+        }
+        if exposure.is_some_and(|open| open.recalled) {
             return false;
         }
         let Some(exposure) = exposure.filter(|open| {

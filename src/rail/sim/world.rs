@@ -102,10 +102,10 @@ impl World {
 
     pub fn add_host(&mut self) -> Host {
         let host = Host(self.hosts.len());
-        let identity = Identity(self.rng.u64(..) << 32 | host.0 as u64);
-        self.by_identity.insert(identity, host);
+        let address = crate::address::numbered_address(self.rng.u64(..) << 32 | host.0 as u64);
+        self.by_identity.insert(address.identity(), host);
         self.hosts.push(HostState {
-            address: Address::new(identity, Default::default()),
+            address,
             alive: true,
             links: Slab::new(),
             news: VecDeque::new(),

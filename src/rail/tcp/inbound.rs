@@ -29,9 +29,9 @@ enum Next {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct News {
     pub bytes: bool,
-    pub started: bool,
+    pub started: Option<u32>,
     pub asked: bool,
-    pub answered: bool,
+    pub answered: Option<u32>,
 }
 
 /// Why reading has stopped for good.
@@ -49,7 +49,8 @@ pub struct Inbound {
     /// The part of a header that came at the end of a read.
     partial: SmallVec<[u8; LONGEST_HEADER]>,
     started: bool,
-    exposed: HashMap<u32, Segment>,
+    /// `None` where chunks are thrown away.
+    exposed: HashMap<u32, Option<Segment>>,
     last_key: u32,
     revoked: bool,
 }
@@ -69,19 +70,23 @@ impl Inbound {
     }
 
     /// # Safety
-    /// `memory` must be writable until it is concealed or revoked, or this is dropped.
+    /// `memory` must be writable until it is unexposed or revoked, or this is dropped.
     pub unsafe fn expose(&mut self, memory: Segment) -> Option<Remote> {
         while !self.revoked {
             self.last_key = self.last_key.wrapping_add(1);
-            if self.exposed.try_insert(self.last_key, memory).is_ok() {
+            if self.exposed.try_insert(self.last_key, Some(memory)).is_ok() {
                 return Some(Remote { address: 0, key: self.last_key });
             }
         }
         None
     }
 
-    pub fn conceal(&mut self, exposed: Remote) {
+    pub fn unexpose(&mut self, exposed: Remote) {
         self.exposed.remove(&exposed.key);
+    }
+
+    pub fn drop_writes(&mut self, exposed: Remote) {
+        self.exposed.entry(exposed.key).and_modify(|memory| *memory = None);
     }
 
     /// From now on chunks are thrown away.
@@ -158,8 +163,10 @@ impl Inbound {
     #[inline]
     fn begin(&mut self, record: Record, body: &[u8], news: &mut News) -> Result<usize, Fault> {
         match record {
-            Record::Started if !self.started => (self.started, news.started) = (true, true),
-            Record::Started => return Err(Fault::protocol("a second start")),
+            Record::Started(intake) if !self.started => {
+                (self.started, news.started) = (true, Some(intake))
+            }
+            Record::Started(_) => return Err(Fault::protocol("a second start")),
             _ if !self.started => return Err(Fault::protocol("a record before its start")),
             Record::Frame(len) => {
                 let vbuf = self.posted.pop_front();
@@ -168,7 +175,7 @@ impl Inbound {
             }
             Record::Chunk(to, len) => self.next = chunk_after(to, len, 0),
             Record::Ask => news.asked = true,
-            Record::Answer => news.answered = true,
+            Record::Answer(intake) => news.answered = Some(intake),
         }
         Ok(0)
     }
@@ -185,14 +192,15 @@ impl Inbound {
     }
 
     /// Where the rest of a chunk goes. Looked up for each read, as the memory may have been
-    /// concealed since the last.
+    /// unexposed since the last.
     fn target(&self, to: Remote, len: usize) -> Result<Option<Segment>, Fault> {
         if self.revoked {
             return Ok(None);
         }
         let end = to.address.checked_add(len as u64);
         match self.exposed.get(&to.key) {
-            Some(memory) if end.is_some_and(|end| end <= memory.len as u64) => {
+            Some(None) => Ok(None),
+            Some(Some(memory)) if end.is_some_and(|end| end <= memory.len as u64) => {
                 Ok(Some(Segment { ptr: memory.ptr.wrapping_add(to.address as usize), len }))
             }
             _ => Err(Fault::protocol("a write outside the memory that was exposed to it")),

@@ -1,25 +1,52 @@
 //! One TCP link: a socket, its two halves, and whether its peer's host is still there.
 
-use std::{io, time::Duration};
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{
+            AtomicU64,
+            Ordering::{Acquire, Release},
+        },
+    },
+    time::Duration,
+};
 
 use super::{
     inbound::{Inbound, News, Stop},
     outbound::Outbound,
+    pulse::Pulse,
     record::Record,
 };
 use crate::{
+    Cause,
+    address::Identity,
     error::Fault,
     ids::LinkId,
     rail::{
         Event, Events,
+        exit::Linger,
         poller::{Interest, Owner, Poller},
         socket::{Patience, Socket},
     },
 };
 
+/// How far the stream has been written, and where in that the last frame ends, for an exit to see.
+#[derive(Debug, Default)]
+struct Marks {
+    written: AtomicU64,
+    promised: AtomicU64,
+}
+
+/// Whether the other host has acknowledged the first `count` of the bytes `written`.
+fn has_arrived(socket: &Socket, count: u64, written: u64) -> bool {
+    socket.unacknowledged().is_ok_and(|left| written.saturating_sub(left as u64) >= count)
+}
+
 #[derive(Debug)]
 pub struct Link {
     pub id: LinkId,
+    pub peer: Identity,
     pub socket: Socket,
     pub inbound: Inbound,
     pub outbound: Outbound,
@@ -32,14 +59,23 @@ pub struct Link {
     /// What the poller watches for. Empty if the socket is not in it.
     interest: Interest,
     patience: Patience,
-    segments_in: u32,
-    silence: Duration,
+    pub pulse: Pulse,
+    marks: Arc<Marks>,
+    _linger: Linger,
 }
 
 impl Link {
-    pub fn new(id: LinkId, socket: Socket, patience: Patience) -> Self {
+    pub fn new(id: LinkId, peer: Identity, socket: Socket, patience: Patience) -> Self {
+        let marks = Arc::<Marks>::default();
+        let (seen, watched, mut due) = (marks.clone(), socket.clone(), None);
+        let receipt = move || {
+            let due = *due.get_or_insert_with(|| seen.promised.load(Acquire));
+            has_arrived(&watched, due, seen.written.load(Acquire))
+        };
         Self {
+            _linger: Linger::new(&socket, patience, Box::new(receipt)),
             id,
+            peer,
             socket,
             inbound: Inbound::new(),
             outbound: Outbound::new(),
@@ -48,8 +84,8 @@ impl Link {
             unwritable: None,
             interest: Interest::empty(),
             patience,
-            segments_in: 0,
-            silence: Duration::ZERO,
+            pulse: Pulse::default(),
+            marks,
         }
     }
 
@@ -64,8 +100,18 @@ impl Link {
         }
         let before = self.outbound.written();
         let outcome = write(&mut self.outbound, &self.socket);
-        self.active |= self.outbound.written() != before;
+        let written = self.outbound.written();
+        if written != before {
+            self.active = true;
+            self.marks.written.store(written, Release);
+            self.marks.promised.store(self.outbound.promised().min(written), Release);
+        }
         outcome.map_err(|error| self.stop_writing(self.patience.explain(error))).ok()
+    }
+
+    /// Whether the other host has every frame. That stays known after the link has broken.
+    pub fn has_delivered(&self) -> bool {
+        has_arrived(&self.socket, self.outbound.promised(), self.outbound.written())
     }
 
     /// The fault is reported once all that has arrived has been read.
@@ -84,17 +130,20 @@ impl Link {
         let (landed, mut news) = (self.inbound.landed.len(), News::default());
         let outcome = self.inbound.read(&self.socket, stage, &mut news);
         self.active |= news.bytes;
-        if news.started {
+        if let Some(intake) = news.started {
+            self.outbound.started(intake);
             events.push_back(Event::Started(self.id));
         }
         if self.inbound.landed.len() > landed {
             events.push_back(Event::Landed(self.id));
         }
-        if news.answered {
-            self.outbound.answered();
+        if let Some(intake) = news.answered {
+            self.outbound.answered(intake);
         }
         if news.asked {
-            self.write(|outbound, socket| outbound.signal(socket, Record::Answer));
+            self.write(|outbound, socket| {
+                outbound.signal(socket, Record::Answer(socket.intake()?))
+            });
         }
         match outcome {
             Ok(()) if self.outbound.is_due() => {
@@ -139,20 +188,17 @@ impl Link {
         self.interest == interest
     }
 
-    /// Notes whether the other host has sent anything in the last `elapsed`. Both ends probe an
-    /// idle connection, so a live host does even while its process is stopped.
+    /// Notes whether the other host has sent anything in the last `elapsed`.
     pub fn take_pulse(&mut self, elapsed: Duration, events: &mut Events) {
-        let limit = self.patience.get();
-        match self.socket.segments_in() {
-            // While we were not polling, both windows may have been shut, with few probes. So a
-            // long gap counts for little.
-            Ok(count) if count == self.segments_in => self.silence += elapsed.min(limit / 4),
-            Ok(count) => (self.segments_in, self.silence) = (count, Duration::ZERO),
-            Err(_) => {}
-        }
-        if self.silence >= limit * 3 / 4 && !self.broken {
+        let gone = |segments| self.pulse.is_gone(segments, elapsed, self.patience);
+        if self.socket.segments().is_ok_and(gone) && !self.broken {
             self.fail(self.patience.fault(), events);
         }
+    }
+
+    /// Makes way for another link to the peer, over which its host is heard.
+    pub fn give_way(&mut self, events: &mut Events) {
+        self.fail(Fault::new(Cause::Silent, "its host answers only on another rail"), events);
     }
 
     #[cold]

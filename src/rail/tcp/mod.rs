@@ -6,16 +6,17 @@
 mod inbound;
 mod link;
 mod outbound;
-mod parting;
+mod pulse;
 mod record;
 #[cfg(test)]
 mod tests;
 
 use std::{io, sync::Arc, time::Duration};
 
+use hashbrown::HashSet;
 use slab::Slab;
 
-use self::{link::Link, parting::Parting, record::Record};
+use self::{link::Link, record::Record};
 use super::{
     Abilities, Access, Events, Rail, Transfer,
     poller::Poller,
@@ -23,6 +24,7 @@ use super::{
 };
 use crate::{
     Address,
+    address::Identity,
     error::Fault,
     ids::{LinkId, RailId},
     memory::{Segment, SpanMut},
@@ -49,7 +51,6 @@ pub struct Tcp {
     stage: Vec<u8>,
     /// Where the engine builds a frame.
     frame: Box<[u8; FRAME]>,
-    parting: Parting,
     poller: Arc<Poller>,
     patience: Patience,
     cooled_at: Duration,
@@ -61,9 +62,11 @@ impl Tcp {
         read: false,
         write: true,
         cpu_copies: false,
+        to_self: false,
         maps: false,
         batches: true,
         siblings: false,
+        standby: false,
         ring_frame: 0,
         ring_bytes: 0,
         wide_ring_bytes: 0,
@@ -77,7 +80,6 @@ impl Tcp {
             sleeping: false,
             stage: Vec::new(),
             frame: Box::new([0; FRAME]),
-            parting: Parting::default(),
             poller,
             patience,
             cooled_at: Duration::ZERO,
@@ -86,12 +88,12 @@ impl Tcp {
     }
 
     /// Makes a link of a connection whose handshake is over.
-    pub fn adopt(&mut self, rail: RailId, socket: Socket) -> io::Result<LinkId> {
+    pub fn adopt(&mut self, rail: RailId, peer: Identity, socket: Socket) -> io::Result<LinkId> {
         socket.carry_payloads()?;
         self.poller.remove(&socket);
         self.stage.resize(STAGE, 0);
         let id = LinkId { rail, index: self.links.vacant_key() as u32 };
-        let index = self.links.insert(Link::new(id, socket, self.patience));
+        let index = self.links.insert(Link::new(id, peer, socket, self.patience));
         self.settle(index);
         Ok(id)
     }
@@ -138,6 +140,23 @@ impl Tcp {
         });
     }
 
+    /// Only a peer's last hope needs the whole timeout. A drop has no more than that to move the
+    /// frames of a silent link to another.
+    fn leave_faint_links(&mut self, events: &mut Events) {
+        let patience = self.patience;
+        let is_faint = |link: &Link| !link.broken && link.pulse.is_faint(patience);
+        if self.links.iter().any(|(_, link)| is_faint(link)) {
+            let steady = |link: &&Link| !link.broken && link.pulse.is_steady(patience);
+            let heard: HashSet<_> =
+                self.links.iter().map(|(_, link)| link).filter(steady).map(|it| it.peer).collect();
+            for (_, link) in &mut self.links {
+                if is_faint(link) && heard.contains(&link.peer) {
+                    link.give_way(events);
+                }
+            }
+        }
+    }
+
     #[inline]
     fn link(&mut self, link: LinkId) -> &mut Link {
         &mut self.links[link.index as usize]
@@ -153,7 +172,8 @@ impl Rail for Tcp {
     fn connect(&mut self, _: &Address, _: &mut Events) {}
 
     fn start(&mut self, link: LinkId) {
-        self.link(link).write(|outbound, socket| outbound.signal(socket, Record::Started));
+        self.link(link)
+            .write(|outbound, socket| outbound.signal(socket, Record::Started(socket.intake()?)));
         self.settle(link.index as usize);
     }
 
@@ -166,9 +186,6 @@ impl Rail for Tcp {
         self.hot.retain(|&index| index != link.index as usize);
         let mut link = self.links.remove(link.index as usize);
         link.register(&self.poller, false);
-        if link.write(|outbound, socket| outbound.flush(socket)).is_some() {
-            self.parting.add(link.socket, link.outbound.unpromised(), self.patience);
-        }
     }
 
     #[inline]
@@ -179,7 +196,6 @@ impl Rail for Tcp {
     }
 
     fn tick(&mut self, now: Duration, events: &mut Events) {
-        self.parting.tick();
         if now.saturating_sub(self.cooled_at) >= COOLING {
             self.cooled_at = now;
             self.crowded = [false, self.crowded[0]];
@@ -194,6 +210,7 @@ impl Rail for Tcp {
                     link.outbound.shrink();
                 }
             }
+            self.leave_faint_links(events);
         }
     }
 
@@ -231,6 +248,11 @@ impl Rail for Tcp {
         self.settle(link.index as usize);
     }
 
+    fn has_delivered(&mut self, link: LinkId) -> bool {
+        self.flush(link);
+        self.link(link).has_delivered()
+    }
+
     unsafe fn expose(&mut self, link: LinkId, memory: Segment, access: Access) -> Option<Remote> {
         match access {
             // SAFETY: the caller's promise is passed on.
@@ -239,8 +261,18 @@ impl Rail for Tcp {
         }
     }
 
-    fn conceal(&mut self, link: LinkId, exposed: Remote) {
-        self.link(link).inbound.conceal(exposed);
+    fn unexpose(&mut self, link: LinkId, exposed: Remote) {
+        self.link(link).inbound.unexpose(exposed);
+    }
+
+    fn drop_writes(&mut self, link: LinkId, exposed: Remote) -> bool {
+        self.link(link).inbound.drop_writes(exposed);
+        true
+    }
+
+    fn cut_short(&mut self, link: LinkId, token: u32) -> bool {
+        self.link(link).outbound.cut_short(token);
+        true
     }
 
     unsafe fn transfer(
@@ -268,12 +300,5 @@ impl Rail for Tcp {
         if sleeping {
             self.cool(true);
         }
-    }
-}
-
-impl Drop for Tcp {
-    fn drop(&mut self) {
-        let open: Vec<_> = self.links.iter().map(|(_, link)| link.id).collect();
-        open.into_iter().for_each(|link| self.close(link));
     }
 }

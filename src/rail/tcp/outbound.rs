@@ -2,7 +2,8 @@
 //!
 //! A frame is accepted only if it fits in the window that the other host has advertised. So a flush
 //! never leaves it with us, and it never waits in our kernel for the peer to read: there it would
-//! be lost to the reset that follows if we exit and the peer then sends anything.
+//! be lost to the reset that follows if we exit and the peer then sends anything. A kernel that
+//! does not tell that window leaves us with the peer's word, which comes with each `Answer`.
 
 use std::{collections::VecDeque, io, mem};
 
@@ -59,6 +60,8 @@ pub struct Outbound {
     framed: bool,
     /// Where in the stream an unanswered `Ask` ends.
     asked: Option<u64>,
+    /// Up to where in the stream the peer has said that its kernel takes bytes.
+    assured: u64,
     written: u64,
     /// Where in the stream the last frame ends.
     promised: u64,
@@ -75,6 +78,7 @@ impl Outbound {
             waiting: Waiting::No,
             framed: false,
             asked: None,
+            assured: 0,
             written: 0,
             promised: 0,
         }
@@ -94,7 +98,7 @@ impl Outbound {
         }
         self.flush(stream)?;
         if !self.has_room(len) {
-            self.room = stream.room()?;
+            self.room = stream.room(self.assured.saturating_sub(self.written) as usize)?;
         }
         if self.has_room(len) {
             return Ok(true);
@@ -119,14 +123,19 @@ impl Outbound {
 
     /// Sends a record that has no body, as soon as it can go.
     pub fn signal(&mut self, stream: &impl Stream, record: Record) -> io::Result<()> {
-        if !self.signals.contains(&record) {
-            self.signals.push(record);
-        }
+        self.signals.retain(|older| mem::discriminant(older) != mem::discriminant(&record));
+        self.signals.push(record);
         self.flush(stream)
     }
 
-    /// The peer has read up to our `Ask`.
-    pub fn answered(&mut self) {
+    /// The peer's kernel takes the first `intake` bytes.
+    pub fn started(&mut self, intake: u32) {
+        self.assured = intake.into();
+    }
+
+    /// The peer has read up to our `Ask`, and its kernel takes `intake` bytes after that.
+    pub fn answered(&mut self, intake: u32) {
+        self.assured = self.asked.map_or(self.assured, |asked| asked + u64::from(intake));
         // With nothing in flight one frame may go, however small the window.
         if self.asked.take() == Some(self.end()) && self.chunk == 0 {
             self.room = self.room.max(FRAME_HEADER + FRAME);
@@ -157,6 +166,15 @@ impl Outbound {
         let segments = local.iter().rev().filter(|segment| segment.len > 0).copied().collect();
         self.writes.push_back(Write { segments, to, token });
         self.writes.len() == 1
+    }
+
+    /// Replaces what is left of the transfer `token` with zeros: the rest of its chunk, or else one.
+    pub fn cut_short(&mut self, token: u32) {
+        static ZEROS: [u8; 8192] = [0; 8192];
+        let Some(at) = self.writes.iter().position(|write| write.token == token) else { return };
+        let len = if at == 0 { self.chunk.max(1) } else { 1 };
+        let zeros = |from| Segment::from(&ZEROS[..ZEROS.len().min(len - from)]);
+        self.writes[at].segments = (0..len).step_by(ZEROS.len()).map(zeros).collect();
     }
 
     /// Whether `pump` has something to do once the stream takes bytes.
@@ -190,9 +208,9 @@ impl Outbound {
         self.written
     }
 
-    /// How many of them came after the last frame, and so need not arrive.
-    pub fn unpromised(&self) -> u64 {
-        self.written.saturating_sub(self.promised)
+    /// How many must arrive: those up to the end of the last frame.
+    pub fn promised(&self) -> u64 {
+        self.promised
     }
 
     /// Frees the memory that a burst has left.

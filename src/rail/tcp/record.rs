@@ -23,12 +23,12 @@ pub enum Record {
     Frame(usize),
     /// So many bytes follow, for exposed memory.
     Chunk(Remote, usize),
-    /// The first vbufs are posted.
-    Started,
+    /// The first vbufs are posted, and the sender's kernel takes this many bytes unread.
+    Started(u32),
     /// The sender is out of room, and wants to be woken when all before this has been read.
     Ask,
-    /// All before the last `Ask` has been read.
-    Answer,
+    /// All before the last `Ask` has been read, and the sender's kernel takes this many more.
+    Answer(u32),
 }
 
 impl Record {
@@ -37,15 +37,17 @@ impl Record {
         let code = match self {
             Self::Frame(len) => len as u16,
             Self::Chunk(..) => CHUNK,
-            Self::Started => STARTED,
+            Self::Started(_) => STARTED,
             Self::Ask => ASK,
-            Self::Answer => ANSWER,
+            Self::Answer(_) => ANSWER,
         };
         out.extend_from_slice(&code.to_le_bytes());
         if let Self::Chunk(to, len) = self {
             out.extend(to.address.to_le_bytes());
             out.extend(to.key.to_le_bytes());
             out.extend((len as u32).to_le_bytes());
+        } else if let Self::Started(intake) | Self::Answer(intake) = self {
+            out.extend(intake.to_le_bytes());
         }
     }
 
@@ -53,11 +55,14 @@ impl Record {
     #[inline]
     pub fn parse(bytes: &[u8]) -> Result<Option<(Self, usize)>, Fault> {
         let Some((&code, rest)) = bytes.split_first_chunk() else { return Ok(None) };
+        let with_intake = |record: fn(u32) -> Self| {
+            Ok(rest.first_chunk().map(|&it| (record(u32::from_le_bytes(it)), FRAME_HEADER + 4)))
+        };
         let record = match u16::from_le_bytes(code) {
             len if usize::from(len) <= FRAME => Self::Frame(len.into()),
-            STARTED => Self::Started,
+            STARTED => return with_intake(Self::Started),
             ASK => Self::Ask,
-            ANSWER => Self::Answer,
+            ANSWER => return with_intake(Self::Answer),
             CHUNK => return Ok(Self::parse_chunk(rest).map(|chunk| (chunk, LONGEST_HEADER))),
             _ => return Err(Fault::protocol("an unknown record")),
         };

@@ -72,7 +72,7 @@ impl Stream for Pipe {
         Ok(len)
     }
 
-    fn room(&self) -> io::Result<usize> {
+    fn room(&self, _: usize) -> io::Result<usize> {
         Ok(self.window.get().saturating_sub(self.bytes.borrow().len()))
     }
 }
@@ -89,7 +89,7 @@ impl Joined {
     fn new(pipe: Pipe, posted: usize) -> Self {
         let (mut outbound, mut inbound) = (Outbound::new(), Inbound::new());
         inbound.posted.extend((0..posted).map(|_| Pool::new(0).take(Class::EAGER).unwrap()));
-        outbound.signal(&pipe, Record::Started).unwrap();
+        outbound.signal(&pipe, Record::Started(7)).unwrap();
         Self { pipe, outbound, inbound, news: News::default(), ended: Vec::new() }
     }
 
@@ -156,13 +156,13 @@ fn exchange(pipe: Pipe) -> usize {
     link.transfer(&[&payload[..3], &[], &payload[3..]], &mut first, 5, 1);
     link.transfer(&[&[9]], &mut second, 0, 2);
     link.step().unwrap();
-    link.outbound.signal(&link.pipe, Record::Answer).unwrap();
+    link.outbound.signal(&link.pipe, Record::Answer(9)).unwrap();
     frames[2..].iter().for_each(|frame| link.send(frame));
     link.settle().unwrap();
     assert_eq!(link.landed(), frames);
     assert_eq!(first[..], [&[0; 5], &payload[..], &[0; 5]].concat());
     assert_eq!((second, &link.ended[..]), ([9], &[1, 2][..]));
-    assert!(link.news.started && link.news.answered);
+    assert_eq!((link.news.started, link.news.answered), (Some(7), Some(9)));
     link.pipe.written.get()
 }
 
@@ -197,7 +197,7 @@ fn a_frame_beyond_the_peers_window_is_refused_until_the_peer_has_read() {
     assert!(!link.try_send(&[2; FRAME]) && !link.try_send(&[2; FRAME]));
     link.settle().unwrap();
     assert!(link.news.asked && !link.try_send(&[2; FRAME]));
-    link.outbound.answered();
+    link.outbound.answered(0);
     assert!(link.try_send(&[2; FRAME]), "even a window smaller than a frame must be live");
 }
 
@@ -223,7 +223,7 @@ fn memory_that_is_taken_back_in_the_middle_of_a_chunk_gets_no_more() {
         if revoke {
             link.inbound.revoke()
         } else {
-            link.inbound.conceal(exposed)
+            link.inbound.unexpose(exposed)
         }
         assert_eq!(link.broke_the_protocol(), !revoke);
         assert_eq!(target[..], [&[1; 32][..], &[0; 68]].concat());

@@ -9,9 +9,9 @@ use slab::Slab;
 use super::{
     arena::CHUNK,
     closing::Closing,
-    commons::Commons,
     ffi::{Completion, Device, Notice},
     link::{Link, Stage},
+    resources::PortResources,
 };
 use crate::{
     error::{Cause, Fault},
@@ -25,9 +25,9 @@ const TIDY_EVERY: Duration = Duration::from_secs(1);
 
 /// The verbs rail on one port.
 pub struct Adapter {
-    /// Before `commons`, so that queue pairs are destroyed before the queues that they use.
+    /// Before `resources`, so that queue pairs are destroyed before the queues that they use.
     pub(super) links: Slab<Link>,
-    pub(super) commons: Commons,
+    pub(super) resources: PortResources,
     pub(super) id: RailId,
     pub(super) name: String,
     pub(super) port: u8,
@@ -50,13 +50,13 @@ impl Adapter {
     pub fn new(
         device: &Arc<Device>,
         port: u8,
-        (id, name): (RailId, String),
+        name: String,
         settings: &Settings,
     ) -> Result<Self, Fault> {
-        let commons = Commons::new(device, settings)?;
+        let resources = PortResources::new(device, settings)?;
         let watch = || {
             let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-            for source in [device.descriptor(), commons.completions.descriptor()] {
+            for source in [device.descriptor(), resources.completions.descriptor()] {
                 epoll::add(&set, source, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
             }
             rustix::io::Result::Ok(set)
@@ -64,8 +64,8 @@ impl Adapter {
         Ok(Self {
             descriptor: watch().map_err(|error| Fault::system("watch the device", error))?,
             links: Slab::new(),
-            commons,
-            id,
+            resources,
+            id: RailId(0),
             name,
             port,
             settings: settings.clone(),
@@ -84,7 +84,7 @@ impl Adapter {
     pub(super) fn push(&mut self, index: usize) {
         let link = &mut self.links[index];
         if let Err(fault) =
-            link.flush(&mut self.commons, self.sleeping && link.stage != Stage::Over)
+            link.flush(&mut self.resources, self.sleeping && link.stage != Stage::Over)
         {
             self.fail(index, fault);
         }
@@ -95,7 +95,7 @@ impl Adapter {
     pub(super) fn fail(&mut self, index: usize, fault: Fault) {
         let link = &mut self.links[index];
         // What it took from the shared queue without credit must be back there at once.
-        let _ = link.receives.flush(&link.pair, &mut self.commons);
+        let _ = link.receives.flush(&link.pair, &mut self.resources);
         if link.fault.is_none() {
             link.pair.halt();
             link.fault = Some(fault);
@@ -115,7 +115,7 @@ impl Adapter {
             // A link is reported broken only after a poll that began when it had stopped, so
             // that the engine gets every frame that was acknowledged.
             let changed = mem::take(&mut self.changed);
-            if let Err(error) = self.commons.completions.drain_into(&mut self.ready) {
+            if let Err(error) = self.resources.completions.drain_into(&mut self.ready) {
                 self.fail_all(&Fault::system("poll for completions", error));
             }
             if !self.ready.is_empty() {
@@ -130,10 +130,10 @@ impl Adapter {
 
     fn dispatch(&mut self, events: &mut Events) {
         let mut ready = mem::take(&mut self.ready);
-        self.commons.work.completions += ready.len() as u64;
+        self.resources.work.completions += ready.len() as u64;
         for completion in ready.drain(..) {
             let Some(&index) = self.numbered.get(&completion.queue_pair()) else { continue };
-            match self.links[index].complete(&completion, &mut self.commons, events) {
+            match self.links[index].complete(&completion, &mut self.resources, events) {
                 Ok(false) => {}
                 Ok(true) => self.push(index),
                 Err(fault) => self.fail(index, fault),
@@ -154,7 +154,7 @@ impl Adapter {
 
     /// Acts on the device's asynchronous events.
     pub(super) fn heed(&mut self) {
-        while let Some(notice) = self.commons.device.notice() {
+        while let Some(notice) = self.resources.device.notice() {
             let reported = |text| Fault::new(Cause::System, format!("the adapter reports: {text}"));
             match notice {
                 Notice::QueuePairFailed(number, text) => {
@@ -178,7 +178,7 @@ impl Adapter {
 
     /// Has the next completion wake the descriptor.
     pub(super) fn arm(&mut self) {
-        if let Err(error) = self.commons.completions.arm() {
+        if let Err(error) = self.resources.completions.arm() {
             self.fail_all(&Fault::system("ask for a completion event", error));
         }
     }
@@ -196,11 +196,11 @@ impl Adapter {
     pub(super) fn tidy(&mut self, now: Duration) {
         if now.saturating_sub(self.tidied) >= TIDY_EVERY {
             self.tidied = now;
-            if self.commons.send_slots.out() > 0 {
+            if self.resources.send_slots.out() > 0 {
                 self.reclaim_slots();
             }
-            self.commons.send_slots.trim(CHUNK);
-            self.commons.receive_slots.trim((self.commons.unstarted + 1) * MIN_WINDOW);
+            self.resources.send_slots.trim(CHUNK);
+            self.resources.receive_slots.trim((self.resources.unstarted + 1) * MIN_WINDOW);
         }
     }
 

@@ -1,12 +1,6 @@
-//! The end of a link, which outlasts `close`: its frames must arrive, and its vbufs come back.
+//! The end of a link, which outlasts `close`: its vbufs must come back.
 
-use std::{
-    os::fd::AsFd,
-    thread,
-    time::{Duration, Instant},
-};
-
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use std::time::{Duration, Instant};
 
 use super::{adapter::Adapter, link::Stage};
 use crate::{
@@ -20,67 +14,28 @@ const DRAIN: Duration = Duration::from_millis(500);
 
 /// A link that the engine has closed.
 pub struct Closing {
-    pub index: usize,
-    /// Its end tells the peer that nothing more will land, so it must outlast our requests.
-    pub side_channel: Option<Box<dyn AsFd + Send>>,
-    /// How many requests the link had made.
-    requests: u64,
-    /// When it was closed, and later, when it was seen to have stopped.
+    index: usize,
     since: Instant,
-    stopped: bool,
-}
-
-impl Closing {
-    /// Whether the peer has stopped its end, so that our requests would only time out.
-    fn peer_has_left(&self) -> bool {
-        self.side_channel.as_ref().is_some_and(|socket| {
-            let mut watched = [PollFd::new(socket, PollFlags::RDHUP)];
-            poll(&mut watched, Some(&Timespec::default())) == Ok(1)
-        })
-    }
 }
 
 impl Adapter {
     pub(super) fn begin_closing(&mut self, index: usize) {
         let link = &mut self.links[index];
-        let opened = link.stage != Stage::Opening;
-        self.commons.unstarted -= usize::from(!opened);
+        self.resources.unstarted -= usize::from(link.stage == Stage::Opening);
         link.stage = Stage::Over;
-        link.transfers.abandon();
-        let requests = if opened { link.settle() } else { 0 };
+        self.fail(index, Fault::new(Cause::Closed, "we closed the link"));
+        self.links[index].transfers.abandon();
         self.ringed.retain(|&other| other != index);
-        let since = Instant::now();
-        self.closing.push(Closing { index, side_channel: None, requests, since, stopped: false });
-        self.push(index);
-    }
-
-    /// Stops the closed links that have sent everything. Returns whether any are still sending.
-    fn stop_closed(&mut self) -> bool {
-        let mut closing = std::mem::take(&mut self.closing);
-        for closed in closing.iter_mut().filter(|closed| !closed.stopped) {
-            let link = &self.links[closed.index];
-            if link.sends.have_ended(closed.requests)
-                || link.fault.is_some()
-                || closed.peer_has_left()
-                || closed.since.elapsed() > self.settings.timeout
-            {
-                self.fail(closed.index, Fault::new(Cause::Closed, "we closed the link"));
-                (closed.side_channel, closed.since, closed.stopped) = (None, Instant::now(), true);
-            }
-        }
-        self.closing = closing;
-        self.closing.iter().any(|closed| !closed.stopped)
+        self.closing.push(Closing { index, since: Instant::now() });
     }
 
     pub(super) fn continue_closing(&mut self, events: &mut Events) {
         if self.closing.is_empty() {
             return;
         }
-        self.stop_closed();
-        let (links, shared) = (&self.links, self.commons.shared.is_some());
+        let (links, shared) = (&self.links, self.resources.shared.is_some());
         let done = self.closing.extract_if(.., |closed| {
-            let drained = !shared || links[closed.index].drained || closed.since.elapsed() > DRAIN;
-            closed.stopped && drained
+            !shared || links[closed.index].drained || closed.since.elapsed() > DRAIN
         });
         let done: Vec<_> = done.map(|closed| closed.index).collect();
         // Destroying a queue pair may drop its completions, and with them vbufs of the shared queue.
@@ -88,25 +43,9 @@ impl Adapter {
         for index in done {
             let link = self.links.remove(index);
             self.numbered.remove(&link.card.number);
-            link.dissolve(&mut self.commons);
+            link.dissolve(&mut self.resources);
         }
         // Or it may leave them, to be taken for those of the next pair that gets its number.
         self.harvest(events);
-    }
-}
-
-impl Drop for Adapter {
-    fn drop(&mut self) {
-        if self.commons.device.is_inherited() {
-            return;
-        }
-        let closed = |index| self.closing.iter().any(|closed| closed.index == index);
-        let open = self.links.iter().map(|(index, _)| index).filter(|&index| !closed(index));
-        open.collect::<Vec<_>>().into_iter().for_each(|index| self.begin_closing(index));
-        while self.stop_closed() {
-            thread::sleep(Duration::from_micros(100));
-            self.heed();
-            self.harvest(&mut Events::new());
-        }
     }
 }

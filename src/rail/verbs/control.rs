@@ -1,16 +1,20 @@
-//! The few bytes of a link that its peer reads and writes by RDMA, for the fast path.
+//! The few bytes of a link that its peer reads and writes by RDMA, for the fast path and for an
+//! exit.
 
 use std::{
     io,
     mem::offset_of,
     sync::{
         Arc,
-        atomic::{AtomicU8, AtomicU32},
+        atomic::{AtomicU8, AtomicU32, Ordering},
     },
 };
 
-use super::ffi::{Device, Op, Piece, Pinned, Rights};
-use crate::wire::Remote;
+use super::{
+    ffi::{Device, Op, Piece, Pinned, QueuePair, Rights, Work},
+    sends::SEND_ID,
+};
+use crate::{rail::exit::Receipt, wire::Remote};
 
 /// What one end has done that could end the other's sleep.
 #[repr(C)]
@@ -34,18 +38,25 @@ pub struct Fields {
     pub peer_nap: AtomicU8,
     /// Written by the peer: the quarters of its ring that it has freed.
     pub peer_freed: AtomicU8,
+    /// Always one, for the peer to read.
+    one: AtomicU8,
+    /// Where an exit reads the peer's `one` to.
+    receipt: AtomicU8,
 }
 
 /// Our fields, and the way to the peer's.
+#[derive(Clone)]
 pub struct Control {
-    memory: Pinned,
+    memory: Arc<Pinned>,
     pub peer: Remote,
 }
 
 impl Control {
     pub fn new(device: &Arc<Device>) -> io::Result<Self> {
         let memory = Pinned::new(device, size_of::<Fields>(), Rights::RemoteBoth)?;
-        Ok(Self { memory, peer: Remote::default() })
+        let control = Self { memory: Arc::new(memory), peer: Remote::default() };
+        control.fields().one.store(1, Ordering::Release);
+        Ok(control)
     }
 
     pub fn remote(&self) -> Remote {
@@ -75,6 +86,22 @@ impl Control {
         let from = self.at_peer(offset_of!(Fields, progress));
         let echo = self.memory.registration.piece(offset_of!(Fields, echo), size_of::<Progress>());
         (Op::Read(from), echo)
+    }
+
+    /// The peer's adapter answers a read only after all earlier requests. This one is not
+    /// signalled, and is seen to end in memory, so the completions stay with their owner.
+    pub fn receipt(&self, pair: &Arc<QueuePair>) -> Receipt {
+        let op = Op::Read(self.at_peer(offset_of!(Fields, one)));
+        let local = self.memory.registration.piece(offset_of!(Fields, receipt), 1);
+        let mut read = Some(Work { id: SEND_ID, op, local, signalled: false });
+        let (control, pair) = (self.clone(), Arc::downgrade(pair));
+        Box::new(move || {
+            let Some(pair) = pair.upgrade() else { return true };
+            // SAFETY: the link keeps the piece registered for as long as it has the pair.
+            read.take().is_some_and(|read| unsafe { pair.post_sends(&[read]) }.is_err())
+                || control.fields().receipt.load(Ordering::Acquire) != 0
+                || pair.has_stopped()
+        })
     }
 
     fn at_peer(&self, offset: usize) -> Remote {

@@ -7,15 +7,12 @@
 
 use std::sync::{
     Arc,
-    atomic::{
-        Ordering::{Acquire, Relaxed, Release, SeqCst},
-        fence,
-    },
+    atomic::Ordering::{Acquire, Relaxed, Release},
 };
 
 use super::{
     control::Control,
-    ffi::{Device, Op, Piece, Pinned, Rights},
+    ffi::{Device, Op, Piece, Pinned, Rights, barrier},
     ring::{self, Reader, Writer},
     sends::{Hold, Sends},
 };
@@ -48,7 +45,7 @@ enum Nap {
 }
 
 pub struct FastPath {
-    control: Control,
+    pub control: Control,
     incoming: Option<Incoming>,
     outgoing: Option<Outgoing>,
     /// Of a ring that was detached when the send queue was full.
@@ -136,7 +133,8 @@ impl FastPath {
 
     #[inline]
     pub fn reserve(&mut self, len: usize, urgent: bool) -> Option<SpanMut<'_>> {
-        let freed = self.control.fields().peer_freed.load(Acquire);
+        let freed = self.control.fields().peer_freed.load(Relaxed);
+        barrier::after_loads();
         let Outgoing { mirror, writer, .. } = self.outgoing.as_mut()?;
         let at = writer.reserve(len, urgent, freed)?;
         Some(mirror.block.span_mut().skip(at).first(len))
@@ -185,12 +183,13 @@ impl FastPath {
         let wrote = fields.progress.frames.load(Relaxed) != self.frames_written;
         if wrote || self.owed_space.is_some() {
             if let Some(freed) = self.owed_space.take() {
-                fields.progress.freed.store(freed, Release);
+                barrier::before_stores();
+                fields.progress.freed.store(freed, Relaxed);
                 let (op, local) = self.control.write_freed();
                 sends.stage(op, local, Hold::Nothing);
             }
             fields.progress.frames.store(self.frames_written, Relaxed);
-            fence(SeqCst);
+            barrier::full();
             let nap = fields.peer_nap.load(Relaxed);
             if std::mem::replace(&mut self.woken, nap) != nap {
                 sends.stage(Op::Send, Piece::default(), Hold::Nothing);

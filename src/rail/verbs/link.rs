@@ -1,14 +1,14 @@
 //! One reliable connection: what it posts, and what it makes of its completions.
 
-use std::time::Instant;
+use std::{sync::Arc, time::Instant};
 
 use super::{
-    commons::Commons,
     control::Control,
     fast_path::FastPath,
     ffi::{Completion, Op, QueuePair},
     port::Card,
     receives::Receives,
+    resources::PortResources,
     sends::{Hold, SEND_ID, Sends},
     transfers::Transfers,
 };
@@ -34,9 +34,11 @@ pub enum Stage {
 
 pub struct Link {
     /// First, so that it is destroyed before the memory that its requests name.
-    pub pair: QueuePair,
+    pub pair: Arc<QueuePair>,
+    /// The completion queue that it uses.
+    queue: usize,
     pub id: LinkId,
-    /// Ours. After `join`, its limits hold for both ends.
+    /// Ours. After `join`, its limits hold for both ends, and its scratch memory is the peer's.
     pub card: Card,
     pub stage: Stage,
     /// Why the queue pair has stopped, if it has.
@@ -51,6 +53,8 @@ pub struct Link {
     pub probed: Option<Instant>,
     /// The requests that must end before the peer's access is revoked.
     pub before_revoking: Option<u64>,
+    /// The requests up to the last frame.
+    pub promised: u64,
     /// Whether the device has said that the link takes nothing more from the shared queue.
     pub drained: bool,
     /// Whether the peer has started, which it may tell us before we have.
@@ -61,9 +65,15 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(pair: QueuePair, id: LinkId, card: Card, control: Option<Control>) -> Self {
+    pub fn new(
+        (pair, queue): (QueuePair, usize),
+        id: LinkId,
+        card: Card,
+        control: Control,
+    ) -> Self {
         Self {
-            pair,
+            pair: Arc::new(pair),
+            queue,
             id,
             card,
             stage: Stage::Opening,
@@ -71,10 +81,11 @@ impl Link {
             sends: Sends::default(),
             receives: Receives::default(),
             transfers: Transfers::default(),
-            control,
+            control: Some(control),
             fast_path: None,
             probed: None,
             before_revoking: None,
+            promised: 0,
             drained: false,
             peer_started: false,
             reserved: None,
@@ -94,9 +105,9 @@ impl Link {
 
     /// Makes sure of a vbuf for the next frame, if the send queue has room for one.
     #[inline]
-    pub fn find_room(&mut self, commons: &mut Commons) -> bool {
+    pub fn find_room(&mut self, resources: &mut PortResources) -> bool {
         if self.reserved.is_none() && self.sends.has_room() {
-            self.reserved = self.sends.take_slot(commons);
+            self.reserved = self.sends.take_slot(resources);
         }
         self.reserved.is_some() && self.sends.has_room()
     }
@@ -108,17 +119,19 @@ impl Link {
     }
 
     #[inline]
-    pub fn commit(&mut self, len: usize, commons: &Commons) {
+    pub fn commit(&mut self, len: usize, resources: &PortResources) {
         if let Some(slot) = self.reserved.take() {
-            self.sends.stage(Op::Send, commons.send_slots.piece(&slot, len), Hold::Slot(slot));
+            self.sends.stage(Op::Send, resources.send_slots.piece(&slot, len), Hold::Slot(slot));
+            self.promised = self.sends.count();
         }
     }
 
     /// The fast path, once the receive that its wakes land in is posted.
-    pub fn ready_fast_path(&mut self, commons: &mut Commons) -> Option<&mut FastPath> {
+    pub fn ready_fast_path(&mut self, resources: &mut PortResources) -> Option<&mut FastPath> {
         let fast_path = self.fast_path.as_mut()?;
         if !self.expects_wakes {
-            self.receives.post(commons.carve()?, commons);
+            // SAFETY: it is posted here at once, and the link gives it back when it dissolves.
+            self.receives.post(unsafe { resources.carve() }?, resources);
             self.expects_wakes = true;
         }
         Some(fast_path)
@@ -132,7 +145,7 @@ impl Link {
 
     /// Posts all that is due. Receives go first, since a frame may carry their credit.
     #[inline]
-    pub fn flush(&mut self, commons: &mut Commons, sleeping: bool) -> Result<(), Fault> {
+    pub fn flush(&mut self, resources: &mut PortResources, sleeping: bool) -> Result<(), Fault> {
         if self.fault.is_some() {
             return Ok(());
         }
@@ -146,8 +159,8 @@ impl Link {
                 self.sends.signal();
             }
         }
-        self.receives.flush(&self.pair, commons)?;
-        self.sends.flush(&self.pair, commons)
+        self.receives.flush(&self.pair, resources)?;
+        self.sends.flush(&self.pair, resources)
     }
 
     /// Acts on a completion. Returns whether there may now be more to post.
@@ -155,19 +168,19 @@ impl Link {
     pub fn complete(
         &mut self,
         completion: &Completion,
-        commons: &mut Commons,
+        resources: &mut PortResources,
         events: &mut Events,
     ) -> Result<bool, Fault> {
         if completion.id() & SEND_ID == 0 {
-            return self.received(completion, commons, events);
+            return self.received(completion, resources, events);
         }
         // After a failure, the holds stay until the queue pair is gone.
         completion.result()?;
-        while let Some(hold) = self.sends.release(completion.id(), commons) {
+        while let Some(hold) = self.sends.release(completion.id(), resources) {
             match hold {
                 Hold::Transfer => {
                     let token =
-                        self.transfers.finish(commons).filter(|_| self.stage != Stage::Over);
+                        self.transfers.finish(resources).filter(|_| self.stage != Stage::Over);
                     let link = self.id;
                     events.extend(token.map(|token| Event::Transferred {
                         link,
@@ -186,18 +199,18 @@ impl Link {
     fn received(
         &mut self,
         completion: &Completion,
-        commons: &mut Commons,
+        resources: &mut PortResources,
         events: &mut Events,
     ) -> Result<bool, Fault> {
-        let vbuf = self.receives.complete(completion.id(), commons)?;
+        let vbuf = self.receives.complete(completion.id(), resources)?;
         match completion.result() {
             Err(fault) => {
-                commons.restore(vbuf);
+                resources.restore(vbuf);
                 Err(fault)
             }
             // No frame is empty, so this is a wake.
             Ok(0) => {
-                self.receives.post(vbuf, commons);
+                self.receives.post(vbuf, resources);
                 self.fast_path.iter_mut().for_each(FastPath::woken);
                 Ok(true)
             }
@@ -215,12 +228,12 @@ impl Link {
     }
 
     /// Destroys the queue pair, and gives back what it was using.
-    pub fn dissolve(mut self, commons: &mut Commons) {
+    pub fn dissolve(mut self, resources: &mut PortResources) {
         drop(self.pair);
-        commons.pairs -= 1;
-        self.sends.dissolve(commons);
-        self.receives.dissolve(commons);
-        self.transfers.dissolve(commons);
-        self.reserved.into_iter().for_each(|slot| commons.send_slots.give(slot));
+        resources.leave(self.queue);
+        self.sends.dissolve(resources);
+        self.receives.dissolve(resources);
+        self.transfers.dissolve(resources);
+        self.reserved.into_iter().for_each(|slot| resources.send_slots.give(slot));
     }
 }

@@ -38,7 +38,7 @@ impl Rail for Adapter {
     }
 
     fn work(&self, _: RailId) -> Option<AdapterWork> {
-        Some(self.commons.work)
+        Some(self.resources.work)
     }
 
     fn connect(&mut self, peer: &Address, events: &mut Events) {
@@ -48,7 +48,7 @@ impl Rail for Adapter {
 
     fn start(&mut self, link: LinkId) {
         self.link(link).stage = Stage::Waiting;
-        self.commons.unstarted -= 1;
+        self.resources.unstarted -= 1;
         self.changed.push(link.index as usize);
         self.push(link.index as usize);
     }
@@ -64,7 +64,9 @@ impl Rail for Adapter {
                 return false;
             }
         }
-        link.transfers.conceal_all();
+        // A registration that is cached outlasts this, but a queue pair that has stopped serves nobody.
+        link.transfers.unexpose_all();
+        link.pair.halt();
         true
     }
 
@@ -79,22 +81,23 @@ impl Rail for Adapter {
 
     fn tick(&mut self, now: Duration, events: &mut Events) {
         self.heed();
-        self.commons.completions.take_event();
+        self.resources.completions.take_events();
         if self.sleeping {
             self.arm();
         }
         self.harvest(events);
         self.continue_closing(events);
+        self.resources.cache.refresh();
         self.tidy(now);
     }
 
     fn arena(&mut self, _: LinkId) -> Option<&mut dyn Arena> {
-        Some(&mut self.commons)
+        Some(&mut self.resources)
     }
 
     #[inline]
     fn post_recv(&mut self, link: LinkId, vbuf: Vbuf) -> Result<(), (Vbuf, Fault)> {
-        self.links[link.index as usize].receives.post(vbuf, &mut self.commons);
+        self.links[link.index as usize].receives.post(vbuf, &mut self.resources);
         Ok(())
     }
 
@@ -106,9 +109,9 @@ impl Rail for Adapter {
     #[inline]
     fn reserve(&mut self, id: LinkId, len: usize) -> Result<Option<SpanMut<'_>>, Fault> {
         let index = id.index as usize;
-        if !self.links[index].find_room(&mut self.commons) {
+        if !self.links[index].find_room(&mut self.resources) {
             self.push(index);
-            if !self.links[index].find_room(&mut self.commons) {
+            if !self.links[index].find_room(&mut self.resources) {
                 if self.links[index].sends.has_room() {
                     self.reclaim_slots();
                 }
@@ -120,7 +123,7 @@ impl Rail for Adapter {
 
     #[inline]
     fn commit(&mut self, link: LinkId, len: usize) {
-        self.links[link.index as usize].commit(len, &self.commons);
+        self.links[link.index as usize].commit(len, &self.resources);
     }
 
     #[inline]
@@ -128,9 +131,19 @@ impl Rail for Adapter {
         self.push(link.index as usize);
     }
 
+    fn has_delivered(&mut self, id: LinkId) -> bool {
+        let link = self.link(id);
+        let delivered = link.sends.have_ended(link.promised);
+        if !delivered {
+            link.settle();
+            self.push(id.index as usize);
+        }
+        delivered
+    }
+
     fn ring_open(&mut self, link: LinkId, _wide: bool) -> Option<Remote> {
-        let fast_path = self.links[link.index as usize].ready_fast_path(&mut self.commons)?;
-        let ring = fast_path.open(&self.commons.device);
+        let fast_path = self.links[link.index as usize].ready_fast_path(&mut self.resources)?;
+        let ring = fast_path.open(&self.resources.device);
         self.note_rings(link.index as usize);
         ring
     }
@@ -157,8 +170,8 @@ impl Rail for Adapter {
         let fast_paths =
             self.ringed.iter().filter_map(|&index| self.links[index].fast_path.as_ref());
         let attached = fast_paths.filter(|it| it.is_attached()).count() < self.settings.rings
-            && (self.links[link.index as usize].ready_fast_path(&mut self.commons))
-                .is_some_and(|fast_path| fast_path.attach(&self.commons.device, ring));
+            && (self.links[link.index as usize].ready_fast_path(&mut self.resources))
+                .is_some_and(|fast_path| fast_path.attach(&self.resources.device, ring));
         self.note_rings(link.index as usize);
         attached
     }
@@ -180,19 +193,31 @@ impl Rail for Adapter {
 
     #[inline]
     fn ring_commit(&mut self, link: LinkId, len: usize) {
-        if let Link { fast_path: Some(fast_path), sends, .. } = self.link(link) {
+        if let Link { fast_path: Some(fast_path), sends, promised, .. } = self.link(link) {
             fast_path.commit(len, sends);
+            *promised = sends.count();
         }
     }
 
     unsafe fn expose(&mut self, link: LinkId, memory: Segment, access: Access) -> Option<Remote> {
         let transfers = &mut self.links[link.index as usize].transfers;
-        // SAFETY: the caller vouches for the memory until `conceal`, `revoke` or `close`.
-        unsafe { transfers.expose(memory, access, &mut self.commons) }
+        // SAFETY: the caller vouches for the memory until `unexpose`, `revoke` or `close`.
+        unsafe { transfers.expose(memory, access, true, &mut self.resources) }
     }
 
-    fn conceal(&mut self, link: LinkId, exposed: Remote) {
-        self.link(link).transfers.conceal(exposed);
+    unsafe fn expose_alone(
+        &mut self,
+        link: LinkId,
+        memory: Segment,
+        access: Access,
+    ) -> Option<Remote> {
+        let transfers = &mut self.links[link.index as usize].transfers;
+        // SAFETY: as in `expose`.
+        unsafe { transfers.expose(memory, access, false, &mut self.resources) }
+    }
+
+    fn unexpose(&mut self, link: LinkId, exposed: Remote) {
+        self.link(link).transfers.unexpose(exposed);
     }
 
     unsafe fn transfer(
@@ -206,8 +231,9 @@ impl Rail for Adapter {
         let Link { transfers, card, .. } = &mut self.links[link.index as usize];
         let longest = card.longest_message as usize;
         // SAFETY: the caller vouches for `local` until `Transferred` or `close`.
-        let started =
-            unsafe { transfers.start((access, local, remote), token, longest, &mut self.commons) };
+        let started = unsafe {
+            transfers.start((access, local, remote), token, longest, &mut self.resources)
+        };
         self.push(link.index as usize);
         started.map_or(Transfer::Refused, |()| Transfer::Pending)
     }

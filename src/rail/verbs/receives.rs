@@ -5,8 +5,8 @@ use std::{collections::VecDeque, io, mem, sync::Arc};
 use hashbrown::HashMap;
 
 use super::{
-    commons::Commons,
     ffi::{Device, Piece, QueuePair, SharedQueue},
+    resources::PortResources,
 };
 use crate::{
     error::Fault,
@@ -63,32 +63,32 @@ pub struct Receives {
 impl Receives {
     /// Lets the peer fill one more vbuf, from the next `flush` on.
     #[inline]
-    pub fn post(&mut self, vbuf: Vbuf, commons: &mut Commons) {
+    pub fn post(&mut self, vbuf: Vbuf, resources: &mut PortResources) {
         self.reserved += 1;
-        let posted = match &mut commons.shared {
+        let posted = match &mut resources.shared {
             Some(shared) if shared.surplus > 0 => {
                 shared.surplus -= 1;
-                return commons.receive_slots.give(vbuf);
+                return resources.receive_slots.give(vbuf);
             }
             Some(shared) => &mut shared.posted,
             None => &mut self.own,
         };
-        posted.staged.push((vbuf.place().into(), commons.receive_slots.piece(&vbuf, FRAME)));
+        posted.staged.push((vbuf.place().into(), resources.receive_slots.piece(&vbuf, FRAME)));
         posted.vbufs.insert(vbuf.place(), vbuf);
     }
 
     /// Tells the device of what was posted.
     #[inline]
-    pub fn flush(&mut self, pair: &QueuePair, commons: &mut Commons) -> Result<(), Fault> {
-        let (staged, shared) = match &mut commons.shared {
+    pub fn flush(&mut self, pair: &QueuePair, resources: &mut PortResources) -> Result<(), Fault> {
+        let (staged, shared) = match &mut resources.shared {
             Some(shared) => (&mut shared.posted.staged, Some(&shared.queue)),
             None => (&mut self.own.staged, None),
         };
         if staged.is_empty() {
             return Ok(());
         }
-        commons.work.receive_requests += staged.len() as u64;
-        commons.work.receive_doorbells += 1;
+        resources.work.receive_requests += staged.len() as u64;
+        resources.work.receive_doorbells += 1;
         // SAFETY: the vbufs stay in `Posted` until they complete or their queue is gone.
         let result = unsafe {
             shared.map_or_else(|| pair.post_receives(staged), |queue| queue.post(staged))
@@ -99,13 +99,13 @@ impl Receives {
 
     /// Takes the vbuf of a receive that has ended on this link.
     #[inline]
-    pub fn complete(&mut self, id: u64, commons: &mut Commons) -> Result<Vbuf, Fault> {
-        let posted = commons.shared.as_mut().map_or(&mut self.own, |shared| &mut shared.posted);
+    pub fn complete(&mut self, id: u64, resources: &mut PortResources) -> Result<Vbuf, Fault> {
+        let posted = resources.shared.as_mut().map_or(&mut self.own, |shared| &mut shared.posted);
         let vbuf = posted.vbufs.remove(&(id as u32));
         let vbuf = vbuf.ok_or_else(|| Fault::protocol("a receive that was never posted"))?;
         if self.reserved == 0 {
             // It has taken a vbuf that backs another peer's credit, so that goes straight back.
-            self.post(vbuf, commons);
+            self.post(vbuf, resources);
             self.reserved = 0;
             return Err(Fault::protocol("a frame beyond its credit"));
         }
@@ -114,12 +114,12 @@ impl Receives {
     }
 
     /// Gives up all vbufs, once the link's queue pair is gone.
-    pub fn dissolve(&mut self, commons: &mut Commons) {
+    pub fn dissolve(&mut self, resources: &mut PortResources) {
         let Self { own, reserved, landed } = mem::take(self);
-        if let Some(shared) = &mut commons.shared {
+        if let Some(shared) = &mut resources.shared {
             shared.surplus += reserved;
         }
         let vbufs = own.vbufs.into_values().chain(landed.into_iter().map(|(vbuf, _)| vbuf));
-        vbufs.for_each(|vbuf| commons.receive_slots.give(vbuf));
+        vbufs.for_each(|vbuf| resources.receive_slots.give(vbuf));
     }
 }

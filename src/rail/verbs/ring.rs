@@ -8,12 +8,9 @@
 //!
 //! A record that begins before the end of the ring runs on into slack, so none is ever split.
 
-use std::{
-    ops::Range,
-    sync::atomic::{Ordering, fence},
-};
+use std::ops::Range;
 
-use super::ffi::Block;
+use super::ffi::{Block, barrier};
 use crate::{
     error::Fault,
     memory::{Span, SpanMut},
@@ -132,7 +129,7 @@ impl Reader {
         if len > LONGEST || total > WHOLE {
             return Err(Fault::protocol("a damaged record in the ring"));
         }
-        fence(Ordering::Acquire);
+        barrier::after_loads();
         Ok((total == WHOLE).then(|| padded.skip(HEADER).first(len)))
     }
 

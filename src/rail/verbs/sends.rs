@@ -3,15 +3,16 @@
 use std::collections::VecDeque;
 
 use super::{
-    commons::Commons,
     ffi::{Op, Piece, Pinned, QueuePair, Work},
+    resources::PortResources,
 };
 use crate::{error::Fault, vbuf::Vbuf, wire::Remote};
 
 /// The most requests that a send queue holds.
 pub const DEPTH: usize = 64;
-/// The requests that the rail may add to a batch of its own accord. Data leaves room for them.
-const CHORES: usize = 5;
+/// The requests that the rail may add to a batch of its own accord, and the one that an exit may
+/// post. Data leaves room for them.
+const CHORES: usize = 5 + 1;
 /// One request in this many is signalled, if none is for another reason.
 const SIGNAL_EVERY: usize = DEPTH / 2;
 /// The vbufs that a port's frames may wait in, beyond one for each link.
@@ -72,8 +73,9 @@ impl Sends {
 
     /// A vbuf to send from. A link always gets its first, so a silent host stalls no other link.
     #[inline]
-    pub fn take_slot(&self, commons: &mut Commons) -> Option<Vbuf> {
-        (self.slots == 0 || commons.send_slots.out() < SLOTS).then(|| commons.send_slots.take())?
+    pub fn take_slot(&self, resources: &mut PortResources) -> Option<Vbuf> {
+        (self.slots == 0 || resources.send_slots.out() < SLOTS)
+            .then(|| resources.send_slots.take())?
     }
 
     /// Adds a request to the next batch. The caller has checked for room.
@@ -120,24 +122,24 @@ impl Sends {
 
     /// Posts the batch.
     #[inline]
-    pub fn flush(&mut self, pair: &QueuePair, commons: &mut Commons) -> Result<(), Fault> {
+    pub fn flush(&mut self, pair: &QueuePair, resources: &mut PortResources) -> Result<(), Fault> {
         if self.staged.is_empty() {
             return Ok(());
         }
-        if self.slots > 0 && commons.send_slots.out() > SLOTS / 2 {
+        if self.slots > 0 && resources.send_slots.out() > SLOTS / 2 {
             self.signal();
         }
         // SAFETY: each piece is kept by a hold, by a transfer or by the link itself.
         let result = unsafe { pair.post_sends(&self.staged) };
-        commons.work.send_requests += self.staged.len() as u64;
-        commons.work.send_doorbells += 1;
+        resources.work.send_requests += self.staged.len() as u64;
+        resources.work.send_doorbells += 1;
         let holds = self.holds.iter_mut().rev();
         for (work, hold) in self.staged.drain(..).rev().zip(holds) {
             if pair.inlines(&work)
                 && let Some(slot) = hold.take_slot()
             {
                 self.slots -= 1;
-                commons.send_slots.give(slot);
+                resources.send_slots.give(slot);
             }
         }
         result.map_err(|error| Fault::system("post a send", error))
@@ -145,7 +147,7 @@ impl Sends {
 
     /// The next hold to act on, now that the request `id` and all before it have ended.
     #[inline]
-    pub fn release(&mut self, id: u64, commons: &mut Commons) -> Option<Hold> {
+    pub fn release(&mut self, id: u64, resources: &mut PortResources) -> Option<Hold> {
         if self.ended > id & !SEND_ID {
             return None;
         }
@@ -153,14 +155,14 @@ impl Sends {
         self.ended += 1;
         if let Some(slot) = hold.take_slot() {
             self.slots -= 1;
-            commons.send_slots.give(slot);
+            resources.send_slots.give(slot);
         }
         Some(hold)
     }
 
     /// Gives up all holds, once the link's queue pair is gone.
-    pub fn dissolve(&mut self, commons: &mut Commons) {
-        while self.release(u64::MAX, commons).is_some() {}
+    pub fn dissolve(&mut self, resources: &mut PortResources) {
+        while self.release(u64::MAX, resources).is_some() {}
     }
 }
 

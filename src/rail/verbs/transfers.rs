@@ -1,16 +1,13 @@
 //! RDMA reads and writes of the caller's memory.
-//!
-//! A registration lasts exactly as long as the transfer or exposure that it was made for, during
-//! which the caller vouches for the memory. Nothing is cached, so nothing can be stale.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
 use super::{
-    commons::Commons,
     ffi::{Op, Piece, Registration, Rights},
+    resources::PortResources,
     sends::{Hold, Sends},
 };
 use crate::{
@@ -26,7 +23,7 @@ const WORTH_REGISTERING: usize = 16 << 10;
 /// Where the adapter finds our end of a transfer.
 enum Local {
     Registered(
-        #[expect(dead_code, reason = "held only to be dropped")] SmallVec<[Registration; 1]>,
+        #[expect(dead_code, reason = "held only to be dropped")] SmallVec<[Arc<Registration>; 1]>,
     ),
     /// A short transfer goes through a vbuf. After a read, that is copied to the segments.
     Bounced(Vbuf, SmallVec<[Segment; 1]>),
@@ -38,37 +35,41 @@ pub struct Transfers {
     open: VecDeque<(u32, Local)>,
     /// Requests that the send queue has had no room for, and whether each is a transfer's last.
     waiting: VecDeque<(Op, Piece, bool)>,
-    exposed: HashMap<u32, Registration>,
+    /// By their keys, once for each exposure.
+    exposed: HashMap<u32, SmallVec<[Arc<Registration>; 1]>>,
     /// Of abandoned transfers, which the adapter may still be using.
     abandoned: Vec<Vbuf>,
 }
 
 impl Transfers {
     /// # Safety
-    /// `memory` must allow `access` until it is concealed.
+    /// `memory` must allow `access` until it is unexposed.
     pub unsafe fn expose(
         &mut self,
         memory: Segment,
         access: Access,
-        commons: &mut Commons,
+        may_cache: bool,
+        resources: &mut PortResources,
     ) -> Option<Remote> {
         let rights = if access == Access::Read { Rights::RemoteRead } else { Rights::RemoteWrite };
         // SAFETY: the caller vouches for the memory.
-        let registration = unsafe { register(memory, rights, commons) }?;
-        let remote = registration.remote();
-        self.exposed.insert(remote.key, registration);
+        let registration = unsafe { register(memory, rights, may_cache, resources) }?;
+        let remote = Remote { address: memory.ptr.addr() as u64, ..registration.remote() };
+        self.exposed.entry(remote.key).or_default().push(registration);
         Some(remote)
     }
 
-    pub fn conceal(&mut self, exposed: Remote) {
-        self.exposed.remove(&exposed.key);
+    pub fn unexpose(&mut self, Remote { key, .. }: Remote) {
+        if self.exposed.get_mut(&key).is_some_and(|all| all.pop().is_some() && all.is_empty()) {
+            self.exposed.remove(&key);
+        }
     }
 
     pub fn exposes_anything(&self) -> bool {
         !self.exposed.is_empty()
     }
 
-    pub fn conceal_all(&mut self) {
+    pub fn unexpose_all(&mut self) {
         self.exposed.clear();
     }
 
@@ -81,13 +82,13 @@ impl Transfers {
         (access, local, remote): (Access, &[Segment], Remote),
         token: u32,
         longest: usize,
-        commons: &mut Commons,
+        resources: &mut PortResources,
     ) -> Option<()> {
         let local: SmallVec<[Segment; 1]> = local.iter().filter(|s| s.len > 0).copied().collect();
         let len: usize = local.iter().map(|segment| segment.len).sum();
         let mut pieces = SmallVec::<[Piece; 2]>::new();
         let held = if len <= FRAME {
-            let mut slot = commons.send_slots.take()?;
+            let mut slot = resources.send_slots.take()?;
             if access == Access::Write {
                 let mut room = slot.span_mut();
                 for segment in &local {
@@ -95,7 +96,7 @@ impl Transfers {
                     room.copy_from(unsafe { Span::new(segment.ptr, segment.len) });
                 }
             }
-            pieces.push(commons.send_slots.piece(&slot, len));
+            pieces.push(resources.send_slots.piece(&slot, len));
             Local::Bounced(slot, if access == Access::Read { local } else { SmallVec::new() })
         } else {
             (local.len() == 1 || len / local.len() >= WORTH_REGISTERING).then_some(())?;
@@ -104,10 +105,10 @@ impl Transfers {
             let mut registrations = SmallVec::new();
             for &segment in &local {
                 // SAFETY: the caller vouches for the segment.
-                let registration = unsafe { register(segment, rights, commons) }?;
-                let starts = (0..segment.len).step_by(longest);
-                pieces
-                    .extend(starts.map(|at| registration.piece(at, longest.min(segment.len - at))));
+                let registration = unsafe { register(segment, rights, true, resources) }?;
+                let first = registration.offset(segment.ptr);
+                let piece = |at| registration.piece(first + at, longest.min(segment.len - at));
+                pieces.extend((0..segment.len).step_by(longest).map(piece));
                 registrations.push(registration);
             }
             Local::Registered(registrations)
@@ -133,21 +134,21 @@ impl Transfers {
     }
 
     /// Ends the oldest transfer, whose last request has succeeded, and returns its token.
-    pub fn finish(&mut self, commons: &mut Commons) -> Option<u32> {
+    pub fn finish(&mut self, resources: &mut PortResources) -> Option<u32> {
         let (token, local) = self.open.pop_front()?;
         if let Local::Bounced(slot, segments) = local {
             segments.iter().fold(slot.span(), |rest, segment| {
                 // SAFETY: the caller of `start` vouches for the segment until now.
                 rest.skip(unsafe { SpanMut::new(segment.ptr, segment.len) }.copy_from(rest))
             });
-            commons.send_slots.give(slot);
+            resources.send_slots.give(slot);
         }
         Some(token)
     }
 
-    /// Takes all of the caller's memory away from the adapter. A request that needs it fails.
+    /// Lets go of all of the caller's memory, once the queue pair has stopped.
     pub fn abandon(&mut self) {
-        self.conceal_all();
+        self.unexpose_all();
         self.waiting.clear();
         self.abandoned.extend(self.open.drain(..).filter_map(|(_, local)| match local {
             Local::Bounced(slot, _) => Some(slot),
@@ -156,20 +157,35 @@ impl Transfers {
     }
 
     /// Gives up all vbufs, after `abandon`, once the link's queue pair is gone.
-    pub fn dissolve(&mut self, commons: &mut Commons) {
-        self.abandoned.drain(..).for_each(|slot| commons.send_slots.give(slot));
+    pub fn dissolve(&mut self, resources: &mut PortResources) {
+        self.abandoned.drain(..).for_each(|slot| resources.send_slots.give(slot));
     }
 }
 
 /// # Safety
 /// As for [`Registration::new`].
-unsafe fn register(memory: Segment, rights: Rights, commons: &mut Commons) -> Option<Registration> {
-    // SAFETY: the caller vouches for the memory.
-    let registration = unsafe { Registration::new(&commons.device, memory, rights) }
-        .inspect_err(|error| {
-            tracing::debug!(%error, bytes = memory.len, "cannot register; check `ulimit -l`");
+unsafe fn register(
+    memory: Segment,
+    rights: Rights,
+    may_cache: bool,
+    PortResources { cache, device, work, .. }: &mut PortResources,
+) -> Option<Arc<Registration>> {
+    // Hiding a page from a forked child would hide whatever else lies in it.
+    let page = rustix::param::page_size();
+    if device.hides_pages && !(memory.ptr.addr() | memory.len).is_multiple_of(page) {
+        return None;
+    }
+    let make = |memory: Segment| {
+        // SAFETY: the caller vouches for its memory, and the cache for what it adds to that.
+        let made = unsafe { Registration::new(device, memory, rights, memory.len > FRAME) };
+        work.registrations += u64::from(made.is_ok());
+        made.map(Arc::new).inspect_err(|error| {
+            crate::log!(debug, %error, bytes = memory.len, "cannot register; check `ulimit -l`");
         })
-        .ok()?;
-    commons.work.registrations += 1;
-    Some(registration)
+    };
+    if may_cache && !device.hides_pages {
+        cache.get(memory, rights, make)
+    } else {
+        cache.get_unkept(memory, make)
+    }
 }

@@ -20,7 +20,7 @@ const RECEIVER: Host = Host(0);
 /// The credits that data may not use.
 const RESERVE: usize = 2;
 /// About how many messages are sent, within so many windows' worth. The first third is not
-/// measured: the window and the allowance are still growing.
+/// measured: the window and the eager credit are still growing.
 const MESSAGES: usize = 100_000;
 const ROUNDS: RangeInclusive<usize> = 9..=60;
 /// For how many windows' worth of changes the credits are traced.

@@ -1,86 +1,67 @@
-//! Which MPI a launcher belongs to, and the variables that put that MPI on libfabric.
+//! Which MPI a launcher belongs to.
 
 use std::{
-    ffi::OsStr,
-    path::Path,
-    process::{Command, Stdio},
+    env,
+    ffi::{OsStr, OsString},
+    path::{Path, PathBuf},
+    process::Command,
 };
 
-type Variables = &'static [(&'static str, &'static str)];
+use super::open_mpi::{OpenMpi, output_of};
 
-/// Without `NOLOCAL`, MPICH and MVAPICH keep the traffic within a host to themselves.
-const MPICH: Variables = &[("MPIR_CVAR_CH4_NETMOD", "ofi"), ("MPIR_CVAR_NOLOCAL", "1")];
-
-const OPEN_MPI: Variables = &[
-    ("OMPI_MCA_pml", "cm"),
-    ("OMPI_MCA_mtl", "ofi"),
-    ("OMPI_MCA_coll", "^sm,ucc,han"),
-    ("OMPI_MCA_opal_common_ofi_provider_include", "prepost"),
-    ("OMPI_MCA_mtl_ofi_provider_include", "prepost"),
-];
-
-/// Windows go over messages. `sm` stays for `MPI_Win_allocate_shared`.
-const OPEN_MPI_4: Variables = &[("OMPI_MCA_btl", "self"), ("OMPI_MCA_osc", "pt2pt,sm")];
-
-/// Windows go over one-sided operations. `sm` stays, in last place, for `MPI_Win_allocate_shared`.
-const OPEN_MPI_5: Variables =
-    &[("OMPI_MCA_btl", "self,ofi"), ("OMPI_MCA_osc", "rdma,sm"), ("OMPI_MCA_osc_sm_priority", "1")];
-
-#[derive(Clone, Copy)]
 pub enum Flavour {
     /// MPICH or one of its descendants, such as MVAPICH.
     Mpich,
-    OpenMpi {
-        major: u32,
-    },
-    /// `srun` or a script, which may start any MPI. One MPI ignores another's variables.
-    Unknown {
-        open_mpi_major: u32,
-    },
+    OpenMpi(OpenMpi),
+    /// `srun` or a script, which may start any MPI. One MPI ignores another's variables. If it is
+    /// Open MPI, it is taken to be the one at hand.
+    Unknown(Option<OpenMpi>),
 }
 
 impl Flavour {
-    pub fn of(launcher: &OsStr) -> Self {
+    pub fn of(launcher: &OsStr, arguments: &[OsString]) -> Self {
         // Asking a user's own script for its version would run the job.
-        let name = Path::new(launcher).file_name().unwrap_or_default().to_string_lossy();
-        let known = ["mpiexec", "mpirun", "orterun"]
-            .contains(&name.split('.').next().unwrap_or(""))
-            && !name.ends_with(".sh");
-        let version = if known { version_of(launcher) } else { String::new() };
-        if version.contains("HYDRA") {
-            Self::Mpich
-        } else if let Some(major) = open_mpi_major(&version) {
-            Self::OpenMpi { major }
-        } else {
-            let installed = open_mpi_major(&version_of("ompi_info".as_ref()));
-            Self::Unknown { open_mpi_major: installed.unwrap_or(5) }
+        if is_mpiexec(launcher) {
+            let version = version_of(launcher);
+            if version.contains("HYDRA") {
+                return Self::Mpich;
+            } else if let Some(open_mpi) = OpenMpi::new(&version, info_for(launcher), arguments) {
+                return Self::OpenMpi(open_mpi);
+            }
+        }
+        let wrapped = arguments.iter().find(|word| is_mpiexec(word));
+        let info = info_for(wrapped.map_or(launcher, OsString::as_os_str));
+        Self::Unknown(OpenMpi::new(&version_of(info.as_ref()), info, arguments))
+    }
+
+    pub fn open_mpi(&self) -> Option<&OpenMpi> {
+        match self {
+            Self::OpenMpi(open_mpi) | Self::Unknown(Some(open_mpi)) => Some(open_mpi),
+            Self::Mpich | Self::Unknown(None) => None,
         }
     }
+}
 
-    pub fn variables(self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        let windows = |major| if major < 5 { OPEN_MPI_4 } else { OPEN_MPI_5 };
-        let tables = match self {
-            Self::Mpich => vec![MPICH],
-            Self::OpenMpi { major } => vec![OPEN_MPI, windows(major)],
-            Self::Unknown { open_mpi_major } => vec![MPICH, OPEN_MPI, windows(open_mpi_major)],
-        };
-        tables.into_iter().flatten().copied()
-    }
-
-    /// Whether ranks on other hosts get only the variables that are named with `-x`.
-    pub fn needs_exports(self) -> bool {
-        matches!(self, Self::OpenMpi { .. })
-    }
+fn is_mpiexec(program: &OsStr) -> bool {
+    let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
+    ["mpiexec", "mpirun", "orterun"].contains(&name.split('.').next().unwrap_or(""))
+        && !name.ends_with(".sh")
 }
 
 /// Empty if the program cannot be run: starting the job will say why.
 fn version_of(program: &OsStr) -> String {
-    let output = Command::new(program).arg("--version").stdin(Stdio::null()).output();
-    output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
+    output_of(Command::new(program).arg("--version")).0
 }
 
-/// From "mpiexec (Open MPI) 5.0.11", "orterun (OpenRTE) 4.1.4" or "Open MPI v4.1.4".
-fn open_mpi_major(version: &str) -> Option<u32> {
-    let (_, rest) = ["Open MPI", "OpenRTE"].iter().find_map(|name| version.split_once(name))?;
-    rest.trim_start_matches([')', ' ', 'v']).split('.').next()?.parse().ok()
+/// The `ompi_info` that was installed with `launcher`, or else the one on the `PATH`.
+fn info_for(launcher: &OsStr) -> PathBuf {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let file = match launcher.as_encoded_bytes().contains(&b'/') {
+        true => Some(launcher.into()),
+        false => env::split_paths(&path).map(|it| it.join(launcher)).find(|file| file.is_file()),
+    };
+    let file = file.filter(|_| is_mpiexec(launcher));
+    let places = [file.as_ref().and_then(|file| file.canonicalize().ok()), file];
+    let mut beside = places.into_iter().flatten().map(|file| file.with_file_name("ompi_info"));
+    beside.find(|info| info.is_file()).unwrap_or("ompi_info".into())
 }

@@ -1,12 +1,14 @@
-//! `prepost mpi`: runs an unmodified MPI program on the libfabric provider.
+//! `prepost mpi`: runs an unmodified MPI program on one of the ports.
 
+mod exports;
 mod flavour;
-mod witness;
+mod libraries;
+mod open_mpi;
+mod ports;
+mod usage_check;
 
 use std::{
-    env,
     ffi::{OsStr, OsString},
-    path::{self, PathBuf},
     process::{Command, ExitCode, ExitStatus},
 };
 
@@ -17,18 +19,20 @@ use signal_hook::{
     iterator::{SignalsInfo, exfiltrator::WithRawSiginfo},
 };
 
-use self::{flavour::Flavour, witness::Witness};
+use self::{flavour::Flavour, open_mpi::OpenMpi, ports::Port, usage_check::UsageCheck};
 use crate::shell_status;
-
-const LIBRARY: &str = "libprepost_fi.so";
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   prepost mpi -- mpiexec -n 4 ./app
   eval \"$(prepost mpi --print)\"       in a batch script, before srun
 
-It works with MPICH, MVAPICH and Open MPI, if they were built with libfabric (OFI).")]
+It works with Open MPI 4.1 and 5.0, and with an MPICH, MVAPICH or other Open MPI that was built
+with libfabric (OFI).")]
 pub struct Args {
+    /// How the MPI reaches prepost [default: the fastest that it can load]
+    #[arg(long, ignore_case = true)]
+    port: Option<Port>,
     /// Print the settings as shell commands, and run nothing
     #[arg(long)]
     print: bool,
@@ -41,74 +45,59 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // A bad setting gets one message here, not one from each rank amid the MPI's own.
     prepost::Builder::default().settings()?;
     let launcher = args.command.first().map_or(OsStr::new("mpiexec"), OsString::as_os_str);
-    let flavour = Flavour::of(launcher);
-    let mut variables = vec![
-        ("FI_PROVIDER", "prepost".into()),
-        ("FI_PROVIDER_PATH", find_provider()?.into_os_string()),
-    ];
-    variables.extend(flavour.variables().map(|(name, value)| (name, value.into())));
+    let mut arguments = args.command.get(1..).unwrap_or_default().to_vec();
+    let flavour = Flavour::of(launcher, &arguments);
+    let mut variables = ports::variables(&flavour, args.port, &mut arguments)?;
+    if !matches!(flavour, Flavour::Mpich | Flavour::OpenMpi(OpenMpi { major: ..5, .. })) {
+        variables.push(exports::patterns());
+    }
     if args.print {
         for (name, value) in &variables {
-            let value = value.to_str().context("the provider's path is not UTF-8")?;
+            let value = value.to_str().with_context(|| format!("{name} is not UTF-8"))?;
             println!("export {name}={}", shlex::try_quote(value)?);
         }
         return Ok(ExitCode::SUCCESS);
     }
 
-    let witness = Witness::new()?;
-    variables.push((witness::VARIABLE, witness.directory().into()));
-    let mut command = Command::new(launcher);
-    if flavour.needs_exports() {
-        let ours = env::vars_os().map(|(name, _)| name).chain(variables.iter().map(|v| v.0.into()));
-        let exported = |name: &OsString| {
-            ["FI_", "PREPOST_"].iter().any(|p| name.as_encoded_bytes().starts_with(p.as_bytes()))
-        };
-        command.args(ours.filter(exported).flat_map(|name| ["-x".into(), name]));
+    prepost::internals::raise_descriptor_limit();
+    let usage_check = UsageCheck::new()?;
+    variables.push((usage_check::VARIABLE, usage_check.directory().into()));
+    if let Flavour::OpenMpi(mpi @ OpenMpi { major: ..5, .. }) = &flavour {
+        variables.extend(exports::extend_list(mpi, &mut arguments, &variables));
     }
-    let status = supervise(command.args(&args.command[1..]).envs(variables))
+    let (status, interrupted) = supervise(Command::new(launcher).args(arguments).envs(variables))
         .with_context(|| format!("cannot run {}", launcher.display()))?;
-    if status.success() && !witness.saw_traffic() {
+    // A script that is interrupted may well end with success.
+    if status.success() && !interrupted && usage_check.saw_no_use() {
         eprintln!(
-            "prepost: warning: the job ran without using prepost. Was its MPI built with libfabric \
-             (OFI)? Do its ranks exchange messages, and call MPI_Finalize?"
+            "prepost: warning: the job ran without using prepost. Do its ranks exchange messages? Do \
+             its own settings choose another transport? Unless it is Open MPI 4.1 or 5.0, was its \
+             MPI built with libfabric (OFI)?"
         );
     }
     Ok(ExitCode::from(shell_status(status)))
 }
 
-/// The directory that holds the provider.
-fn find_provider() -> Result<PathBuf> {
-    let mut places: Vec<_> =
-        env::var_os("FI_PROVIDER_PATH").iter().flat_map(env::split_paths).collect();
-    let program = env::current_exe().context("cannot find this program's own path")?;
-    places.extend(program.parent().map(PathBuf::from));
-    places.extend(program.ancestors().nth(2).map(|prefix| prefix.join("lib/prepost")));
-    let found = places.iter().find(|place| place.join(LIBRARY).is_file()).with_context(|| {
-        let places: Vec<_> = places.iter().map(|place| place.display().to_string()).collect();
-        format!(
-            "{LIBRARY} is not in {}; run scripts/install-provider in prepost's source",
-            places.join(" or ")
-        )
-    })?;
-    Ok(path::absolute(found)?)
-}
-
-/// Runs the launcher to its end, and passes on the signals that are sent to us.
-fn supervise(command: &mut Command) -> Result<ExitStatus> {
+/// Runs the launcher to its end, and passes on the signals that are sent to us. Also says whether
+/// one of them asked it to stop.
+fn supervise(command: &mut Command) -> Result<(ExitStatus, bool)> {
     let wanted = [SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2];
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(wanted)?;
     let mut child = command.spawn()?;
+    let mut interrupted = false;
+    let stops = |info: &libc::siginfo_t| matches!(info.si_signo, SIGHUP | SIGINT | SIGTERM);
     loop {
         if let Some(status) = child.try_wait()? {
-            return Ok(status);
+            return Ok((status, interrupted || signals.pending().any(|info| stops(&info))));
         }
-        // A terminal's Ctrl-C reaches the launcher by itself; a second would stop its clean-up.
-        let for_us = |info: &libc::siginfo_t| {
-            info.si_signo != SIGCHLD && (info.si_signo, info.si_code) != (SIGINT, libc::SI_KERNEL)
-        };
-        for signal in signals.wait().filter(for_us).flat_map(|i| Signal::from_named_raw(i.si_signo))
-        {
-            kill_process(Pid::from_child(&child), signal)?;
+        for info in signals.wait().filter(|info| info.si_signo != SIGCHLD) {
+            interrupted |= stops(&info);
+            // A terminal's Ctrl-C reaches the launcher by itself; a second would stop its clean-up.
+            if (info.si_signo, info.si_code) != (SIGINT, libc::SI_KERNEL)
+                && let Some(signal) = Signal::from_named_raw(info.si_signo)
+            {
+                kill_process(Pid::from_child(&child), signal)?;
+            }
         }
     }
 }

@@ -6,7 +6,6 @@
 mod cores;
 mod one_sided;
 mod pair;
-mod pattern;
 mod report;
 mod tagged;
 mod test;
@@ -15,7 +14,7 @@ mod traffic;
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use prepost::{Address, internals::parse_size};
+use prepost::internals::parse_size;
 
 use self::{
     cores::Cores,
@@ -23,6 +22,7 @@ use self::{
     report::Report,
     test::Test,
 };
+use crate::addresses;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -33,7 +33,7 @@ use self::{
 
 Between two hosts:
   a$ prepost perf --listen
-  b$ prepost perf --connect ADDRESS")]
+  b$ prepost perf --connect -           and paste the address that the first has printed")]
 pub struct Args {
     /// The test to run [default: a table of latency, rate and bandwidth]
     #[arg(ignore_case = true)]
@@ -59,9 +59,9 @@ pub struct Args {
     /// Print an address, and serve the one `prepost perf --connect` that is given it
     #[arg(long, conflicts_with_all = ["test", "size", "shared", "json", "plot", "round", "connect"])]
     listen: bool,
-    /// Measure against a `prepost perf --listen`, in place of a process on this host
-    #[arg(long, value_name = "ADDRESS")]
-    connect: Option<Address>,
+    /// Measure against a `prepost perf --listen`, whose address is in FILE; - is standard input
+    #[arg(long, value_name = "FILE")]
+    connect: Option<String>,
 }
 
 fn size(text: &str) -> Result<usize> {
@@ -87,10 +87,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     for test in &tests {
         sizes.iter().try_for_each(|&size| test.check_size(size))?;
     }
+    let first =
+        |file: String| addresses::read(&file)?.next().context("--connect got no address")?;
+    let listener = args.connect.map(first).transpose()?;
     let mut report = Report::new(&tests, sizes.len(), args.json, args.plot)?;
 
     cores.pin_leader()?;
-    let mut pair = Pair::lead(args.connect, cores)?;
+    let mut pair = Pair::lead(listener, cores)?;
     for size in sizes {
         let figures = tests.iter().map(|&test| {
             report.begin(test, size);

@@ -4,11 +4,8 @@
 use anyhow::Result;
 use prepost::{Error, Key, Place, Region, Rights, limits};
 
-use super::{
-    pair::Pair,
-    pattern::{self, BLANK},
-    tagged::window_for,
-};
+use super::{pair::Pair, tagged::window_for};
+use crate::pattern::{self, BLANK};
 
 const KEY: Key = Key(1);
 

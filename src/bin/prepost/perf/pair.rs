@@ -59,9 +59,10 @@ struct Follower(Child);
 
 impl Follower {
     #[allow(unsafe_code)]
-    fn start(cores: Cores) -> Result<(Self, Address)> {
+    fn start(cores: Cores, rails: &str) -> Result<(Self, Address)> {
         let mut command = Command::new(env::current_exe()?);
         command.args(["perf", "--listen", "--cpus", &cores.to_string()]).stdout(Stdio::piped());
+        command.env("PREPOST_RAILS", rails);
         // SAFETY: the closure makes one system call, which is safe between fork and exec.
         unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
         let mut follower = Self(command.spawn().context("cannot start the second process")?);
@@ -93,10 +94,16 @@ impl Pair {
     }
 
     pub fn lead(listener: Option<Address>, cores: Cores) -> Result<Self> {
-        let mut endpoint = Endpoint::new()?;
-        let (follower, address) = match listener {
-            Some(address) => (None, address),
-            None => Follower::start(cores).map(|(follower, address)| (Some(follower), address))?,
+        let (mut endpoint, follower, address) = match listener {
+            Some(address) => (Endpoint::new()?, None, address),
+            None => {
+                // Two processes on one host have no need to listen on the network.
+                let chosen = Endpoint::builder().settings()?.rails.join(",");
+                let rails = if chosen.is_empty() { "shm" } else { &chosen };
+                let endpoint = Endpoint::builder().rails(rails).open()?;
+                let (follower, address) = Follower::start(cores, rails)?;
+                (endpoint, Some(follower), address)
+            }
         };
         let peer = endpoint.insert(&address)?;
         let mut pair = Self::new(endpoint, peer, true, follower);
@@ -108,7 +115,7 @@ impl Pair {
     pub fn follow() -> Result<()> {
         let mut endpoint = Endpoint::new()?;
         if io::stdout().is_terminal() {
-            print!("On the other host, run:\n  prepost perf --connect ");
+            println!("On the other host, run `prepost perf --connect -`, and paste this line:");
         }
         println!("{}", endpoint.address());
         let peer = endpoint.recv(Filter::tag(BARRIER), &mut [], None)?.peer;
@@ -168,17 +175,8 @@ impl Pair {
 
     /// Waits for `count` requests.
     #[inline]
-    pub fn complete(&mut self, mut count: usize) -> Result<()> {
-        while count > 0 {
-            match self.endpoint.next_completion() {
-                Some(completion) => {
-                    completion.result?;
-                    count -= 1;
-                }
-                None => _ = self.endpoint.park(None),
-            }
-        }
-        Ok(())
+    pub fn complete(&mut self, count: usize) -> Result<()> {
+        Ok((0..count).try_for_each(|_| self.endpoint.wait_any(None)?.result)?)
     }
 
     /// Does `work`, and notes the rails and protocols that it uses.

@@ -1,4 +1,4 @@
-//! The tests of tagged messages. Each does the same work as its namesake in `bench/mpi_pt2pt.c`,
+//! The tests of tagged messages. Each does the same work as its namesake in `benches/compare/mpi_pt2pt.c`,
 //! with the calls that an MPI would make.
 #![allow(unsafe_code)]
 
@@ -10,10 +10,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::{
-    pair::{LARGEST, Pair},
-    pattern::{self, BLANK},
-};
+use super::pair::{LARGEST, Pair};
+use crate::pattern::{self, BLANK};
 
 const WINDOW: usize = 64;
 const DATA: u64 = 1;

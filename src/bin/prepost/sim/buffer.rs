@@ -1,9 +1,15 @@
-//! Scattered buffers with guard bytes between their pieces.
+//! Scattered buffers with guard bytes between their pieces, given to the engine in any of its ways.
+#![allow(unsafe_code)]
 
-use std::ops::Range;
+use std::{cell::Cell, ops::Range, ptr, task::Poll};
 
 use fastrand::Rng;
-use prepost::Segment;
+use prepost::{Descriptor, Packing, Segment};
+
+thread_local! {
+    /// Set when a callback has put the engine off, which then polls with nothing to show for it.
+    pub static DELAYED: Cell<bool> = const { Cell::new(false) };
+}
 
 const GUARD: u8 = 0xEE;
 const GAP: usize = 8;
@@ -46,6 +52,19 @@ impl Scattered {
         self.pieces.iter().map(segment).collect()
     }
 
+    /// Its pieces, or callbacks that reach them and now and then take their time.
+    ///
+    /// # Safety
+    /// As for [`Descriptor::pieces`].
+    pub unsafe fn describe(&mut self, rng: &mut Rng, packed: bool) -> Descriptor {
+        if !packed {
+            // SAFETY: the caller's promise.
+            return unsafe { Descriptor::pieces(&self.segments()) }.expect("the pieces are few");
+        }
+        let callbacks = Callbacks { pieces: self.segments(), staged: Vec::new(), rng: rng.fork() };
+        Descriptor::packed(self.len(), callbacks)
+    }
+
     /// All of its memory, guards included.
     pub fn extent(&self) -> Segment {
         Segment { ptr: self.memory.as_ptr().cast_mut(), len: self.memory.len() }
@@ -68,5 +87,66 @@ impl Scattered {
     /// Whether nothing has been written to it but what was taken.
     pub fn is_blank(&self) -> bool {
         self.memory.chunks(4096).all(|chunk| *chunk == [GUARD; 4096][..chunk.len()])
+    }
+}
+
+/// What it unpacks reaches the pieces only when it finishes.
+struct Callbacks {
+    pieces: Vec<Segment>,
+    staged: Vec<(usize, Vec<u8>)>,
+    rng: Rng,
+}
+
+impl Callbacks {
+    fn dawdles(&mut self) -> bool {
+        let dawdles = self.rng.u8(..4) == 0;
+        DELAYED.set(DELAYED.get() || dawdles);
+        dawdles
+    }
+
+    /// Calls `copy` with each run of the `len` bytes at `offset`, and with where that lies in them.
+    fn each(&self, offset: usize, len: usize, mut copy: impl FnMut(*mut u8, Range<usize>)) {
+        let mut passed = 0;
+        for piece in &self.pieces {
+            let (from, to) = (offset.max(passed), (offset + len).min(passed + piece.len));
+            if from < to {
+                copy(piece.ptr.wrapping_add(from - passed), from - offset..to - offset);
+            }
+            passed += piece.len;
+        }
+        assert!(offset + len <= passed, "a callback was asked for bytes outside its buffer");
+    }
+}
+
+impl Packing for Callbacks {
+    fn prepare(&mut self, _: Range<usize>) -> bool {
+        !self.dawdles()
+    }
+
+    unsafe fn pack(&mut self, offset: usize, frame: Segment) {
+        // SAFETY: the maker of the descriptor vouches for the pieces, and the engine for the frame.
+        self.each(offset, frame.len, |run, at| unsafe {
+            ptr::copy(run, frame.ptr.add(at.start), at.len())
+        });
+    }
+
+    unsafe fn unpack(&mut self, offset: usize, frame: Segment) {
+        let mut bytes = vec![0; frame.len];
+        // SAFETY: the engine vouches for the frame.
+        unsafe { ptr::copy(frame.ptr, bytes.as_mut_ptr(), frame.len) };
+        self.staged.push((offset, bytes));
+    }
+
+    fn finish(&mut self) -> Poll<prepost::Result<()>> {
+        if self.dawdles() {
+            return Poll::Pending;
+        }
+        for (offset, bytes) in std::mem::take(&mut self.staged) {
+            // SAFETY: the maker of the descriptor vouches for the pieces.
+            self.each(offset, bytes.len(), |run, at| unsafe {
+                ptr::copy(bytes[at.clone()].as_ptr(), run, at.len())
+            });
+        }
+        Poll::Ready(Ok(()))
     }
 }

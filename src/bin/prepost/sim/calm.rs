@@ -7,7 +7,7 @@ use prepost::{
     internals::rail::sim::{Host, Mishaps},
 };
 
-use super::{cluster::Cluster, history::Wish, invariants, node::Job};
+use super::{buffer::DELAYED, cluster::Cluster, history::Wish, invariants, node::Job};
 
 /// The most rounds of polling that it may take for all to fall silent.
 const ROUNDS: usize = 200_000;
@@ -33,12 +33,14 @@ impl Cluster {
         }
         self.settle();
         for host in self.living() {
+            self.search(host);
             self.drain(host);
         }
         self.settle();
         for host in self.living() {
             let open = self.nodes[host].open.values().next().map(|open| open.job);
             assert!(open.is_none(), "host {host} waits for ever for {open:?}");
+            self.nodes[host].note_withholding(&mut self.history);
             self.nodes[host].drop_loans();
             self.nodes[host].memory.regions(host).for_each(Region::withdraw);
         }
@@ -52,13 +54,14 @@ impl Cluster {
 
     /// Polls until nothing more happens. Time passes only while something is on its way, so that
     /// no timer can make up for a frame that should have been sent.
-    fn settle(&mut self) {
+    pub fn settle(&mut self) {
         let living = self.living();
         for _ in 0..ROUNDS {
             let mut happened = false;
             for &host in &living {
                 happened |= self.poll(host);
             }
+            happened |= DELAYED.take();
             invariants::at_every_step(self);
             match self.network.next_arrival() {
                 Some(at) => {
@@ -85,18 +88,48 @@ impl Cluster {
         }
     }
 
+    /// Probes or claims until the answer is final, which takes one trip to those that withhold.
+    fn look_patiently(&mut self, host: usize, wish: Wish, claims: bool) -> bool {
+        self.caller(host).look(wish, claims) || {
+            self.settle();
+            let found = self.caller(host).look(wish, claims);
+            let step = self.history.step;
+            if let Some(receive) = self.history.receives.last_mut().filter(|_| !found) {
+                receive.wanting = Some(step);
+            }
+            found
+        }
+    }
+
+    /// Looks for a few messages out of turn. A probe that finds one has to find it again.
+    fn search(&mut self, host: usize) {
+        for _ in 0..4 {
+            let (wish, claims) = (self.caller(host).wish(), self.rng.bool());
+            if self.look_patiently(host, wish, false) {
+                assert!(self.caller(host).look(wish, claims), "a probe found a message only once");
+                let [.., first, second] = &self.history.receives[..] else { unreachable!() };
+                assert_eq!(first.catches[0].label, second.catches[0].label, "two probes differ");
+            }
+        }
+    }
+
     /// Takes every message that waits.
     fn drain(&mut self, host: usize) {
-        let mut caller = self.caller(host);
         for tag in [None, Some((0, u64::MAX))] {
-            while caller.look(Wish { from: None, tag }, true) {}
+            while self.look_patiently(host, Wish { from: None, tag }, true) {
+                let mut caller = self.caller(host);
+                while caller.node.claims.len() > 40 {
+                    caller.redeem();
+                }
+            }
         }
+        let mut caller = self.caller(host);
         while !caller.node.claims.is_empty() {
             caller.redeem();
         }
     }
 
-    /// Lets enough time pass for rings, windows and allowances to be taken back.
+    /// Lets enough time pass for rings, windows and eager credit to be taken back.
     fn rest(&mut self) {
         let idle = self.scenario.settings.iter().map(|settings| settings.idle).max();
         for _ in 0..12 {

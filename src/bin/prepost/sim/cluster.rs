@@ -6,9 +6,10 @@ use fastrand::Rng;
 use prepost::internals::rail::sim::{Host, Network};
 
 use super::{
-    history::History,
+    buffer::DELAYED,
+    history::{Fate, History},
     invariants, model,
-    node::Node,
+    node::{Job, Node},
     regions,
     scenario::{Action, Scenario, pick},
     workload::Caller,
@@ -30,6 +31,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(scenario: Scenario, verbose: bool) -> Self {
+        DELAYED.set(false);
         let network = Network::new(scenario.seed, &scenario.fabrics);
         network.set_mishaps(scenario.mishaps);
         let settings = scenario.settings.iter().cloned();
@@ -62,6 +64,7 @@ impl Cluster {
 
     /// Runs the scenario to its end. Panics if anything is wrong.
     pub fn play(&mut self) {
+        self.flood();
         for turn in 0..self.scenario.steps {
             let host = self.rng.usize(..self.nodes.len());
             if self.nodes[host].is_alive() && self.nodes[host].stalled_until <= turn {
@@ -72,13 +75,25 @@ impl Cluster {
         }
         self.calm();
         self.history.note_damage(&self.network, self.nodes.len());
-        // A host that is gone cannot send again what a cut lost.
+        // A host that has left without a good close cannot send again what a cut lost.
+        let History { gone, closed, parted, .. } = &mut self.history;
         for &(a, b, _) in &self.cuts {
-            if self.history.gone.contains(&a) || self.history.gone.contains(&b) {
-                self.history.parted.extend([(a, b), (b, a)]);
+            if [a, b].iter().any(|host| gone.contains(host) && !closed.contains(host)) {
+                parted.extend([(a, b), (b, a)]);
             }
         }
+        self.history.note_interruptions();
         model::check(&self.history, &self.scenario, self.network.now());
+    }
+
+    /// Has one or two hosts send the first more than it can hold.
+    fn flood(&mut self) {
+        for host in 1..self.nodes.len().min(self.rng.usize(2..=3)) {
+            (0..self.scenario.flood).for_each(|_| self.caller(host).send(0));
+        }
+        if self.scenario.flood > 0 && self.rng.u8(..4) > 0 {
+            self.settle();
+        }
     }
 
     pub fn living(&self) -> Vec<usize> {
@@ -186,9 +201,19 @@ impl Cluster {
     }
 
     fn close(&mut self, host: usize) {
-        let timeout = self.caller(host).timeout();
+        let timeout = self.caller(host).timeout() * pick(&mut self.rng, &[1, 100]);
         let endpoint = self.nodes[host].leave(&mut self.history).expect("the host is alive");
         let result = endpoint.close(Some(timeout));
         note!(self.history, "{host} closes within {timeout:?}: {result:?}");
+        if result.is_err() {
+            return;
+        }
+        self.history.step += 1;
+        self.history.closed.insert(host);
+        for open in self.nodes[host].open.values().filter(|open| open.cancelled.is_none()) {
+            if let Job::Send(id) = open.job {
+                self.history.messages[id].fate = Fate::Sent(self.history.step);
+            }
+        }
     }
 }

@@ -33,6 +33,8 @@ impl Node {
 
     pub fn complete(&mut self, history: &mut History, completion: Completion) {
         history.step += 1;
+        let named = completion.part_of.map_or(completion.request, |(whole, _)| whole);
+        assert_eq!(completion.context, [named.index(), 1, self.id], "a context has changed");
         if let Some((whole, offset)) = completion.part_of {
             return self.complete_part(history, completion, whole, offset);
         }
@@ -66,17 +68,27 @@ impl Node {
                             .map_or(0, |c| c.offset.saturating_add(c.label.len.max(1)));
                         let room = open.raw.as_ref().map_or(0, Scattered::len);
                         let full = used.next_multiple_of(8) + least > room;
-                        assert!(full || open.cancelled.is_some(), "a buffer came back with room");
+                        // A withdrawn message may have left a gap.
+                        let excused = open.cancelled.is_some()
+                            || history.may_have_met_expired(&history.receives[id]);
+                        assert!(full || excused, "a buffer came back with room");
                     }
                     (Ok(()), _) => panic!("a receive completed with no message"),
                 }
             }
         }
+        // A message that was withdrawn may have left bytes anywhere in a receive's buffer.
+        if let (Job::Receive(id, _) | Job::ReceiveMany(id, _), Some(raw)) =
+            (open.job, &mut open.raw)
+            && history.may_have_met_expired(&history.receives[id])
+        {
+            raw.take(0..raw.len());
+        }
         self.retired.extend(open.raw);
     }
 
     fn complete_send(&self, history: &mut History, id: usize, open: &mut Open, done: Completion) {
-        let (to, len) = (history.messages[id].to, history.messages[id].label.len);
+        let len = history.messages[id].label.len;
         let intact = match (&mut open.raw, done.buffer) {
             (Some(raw), _) => raw.take(0..len) == payload(id, len),
             (None, Buffer::Sent(bytes)) => bytes == payload(id, len),
@@ -88,7 +100,15 @@ impl Node {
             Err(Error::Cancelled) if open.cancelled.is_some() => {
                 history.messages[id].fate = Fate::Withdrawn;
             }
-            Err(error) => self.explain(history, &error, Some(to)),
+            Err(error) => self.send_failed(history, id, &error),
+        }
+    }
+
+    pub fn send_failed(&self, history: &mut History, id: usize, error: &Error) {
+        let to = history.messages[id].to;
+        self.explain(history, error, Some(to));
+        if history.closed.contains(&to) {
+            history.messages[id].fate = Fate::Refused;
         }
     }
 
@@ -114,6 +134,7 @@ impl Node {
             }
             _ => {}
         }
+        catch.received = len.is_some();
         assert_eq!(catch.bytes.len(), len.unwrap_or(0), "a receive was given the wrong length");
         let catches = &mut history.receives[id].catches;
         if let Some(claimed) = catches.pop() {
@@ -142,7 +163,7 @@ impl Node {
         let room = raw.len() - at;
         let bytes = raw.take(at..at + catch.label.len.min(room));
         if self.delivered(history, result, catch.label, room).is_some() {
-            catch.bytes = bytes;
+            (catch.bytes, catch.received) = (bytes, true);
         }
         let catches = &mut history.receives[id].catches;
         catches.insert(catches.partition_point(|other| other.offset < at), catch);

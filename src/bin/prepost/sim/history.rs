@@ -33,8 +33,10 @@ pub struct Label {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fate {
-    /// The sender has not heard, or has heard only of a failure.
+    /// The sender has not heard, or has heard only that its peer or the link was lost.
     Unknown,
+    /// The sender was told that the peer closed first. A claim may have had it, but no receive.
+    Refused,
     /// The send completed at this step.
     Sent(u64),
     /// The sender was told that nobody will receive it.
@@ -73,6 +75,10 @@ pub struct Catch {
     pub label: Label,
     /// As much of the payload as was delivered.
     pub bytes: Vec<u8>,
+    /// The receive had all that it wanted of the message, and did not fail.
+    pub received: bool,
+    /// It was claimed and then dropped.
+    pub discarded: bool,
     pub step: u64,
     /// Where it lies in a buffer that takes many.
     pub offset: usize,
@@ -89,8 +95,13 @@ pub struct Receive {
     pub catches: Vec<Catch>,
     /// The last step at which it was known to want a message still.
     pub wanting: Option<u64>,
-    /// It may have taken messages without saying which: its deadline passed, or its host went.
+    /// It may have taken messages without saying which, because its host went.
     pub blind: bool,
+    /// It may have begun on a message, and left that for a later receive.
+    pub gave_up: bool,
+    /// It is from any source, and may have waited for a message that was then withdrawn, while
+    /// later receives took others.
+    pub interrupted: bool,
 }
 
 #[derive(Default)]
@@ -106,8 +117,12 @@ pub struct History {
     pub parted: BTreeSet<(usize, usize)>,
     /// The pairs, in both orders, between which frames may have been forged.
     pub tainted: BTreeSet<(usize, usize)>,
-    /// The hosts at which a blocking call's deadline has passed.
-    pub hurried: BTreeSet<usize>,
+    /// Those of them that closed, and were told that all went well.
+    pub closed: BTreeSet<usize>,
+    /// The hosts that have withheld a message.
+    pub withholders: BTreeSet<usize>,
+    /// The messages of blocking sends that did not succeed.
+    pub expired: Vec<usize>,
     /// The step by which the calm had let every message arrive.
     pub quiet: u64,
 }
@@ -118,6 +133,19 @@ impl History {
         let pairs = || (0..hosts).flat_map(|a| (0..hosts).map(move |b| (a, b)));
         self.tainted.extend(pairs().filter(|&(a, b)| network.is_tainted(Host(a), Host(b))));
         self.parted.extend(pairs().filter(|&(a, b)| network.ran_out(Host(a), Host(b))));
+    }
+
+    /// Whether `receive` accepts a message that its sender began and did not finish.
+    pub fn may_have_met_expired(&self, receive: &Receive) -> bool {
+        let mut expired = self.expired.iter().map(|&id| &self.messages[id]);
+        expired.any(|message| message.to == receive.host && receive.wish.accepts(&message.label))
+    }
+
+    /// Leaves the mark of an interruption only on the receives that may have had one.
+    pub fn note_interruptions(&mut self) {
+        for id in 0..self.receives.len() {
+            self.receives[id].interrupted &= self.may_have_met_expired(&self.receives[id]);
+        }
     }
 
     /// Whether `host` has a reason to give up on `peer`.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use prepost::internals::{
     Audit, ChannelAudit, FLOOR, LinkId,
-    matching::ALLOWANCE_FLOOR,
+    matching::EAGER_CREDIT_FLOOR,
     rail::sim::{Host, LinkState},
     wire::FRAME,
 };
@@ -16,7 +16,7 @@ use super::{cluster::Cluster, scenario::Scenario};
 pub fn budget_bound(scenario: &Scenario, host: usize, elapsed: Duration) -> u64 {
     let settings = &scenario.settings[host];
     let overdraft = (settings.overdraft as f64 * elapsed.as_secs_f64()) as u64;
-    settings.budget + ALLOWANCE_FLOOR * scenario.settings.len() as u64 + overdraft
+    settings.budget + EAGER_CREDIT_FLOOR * scenario.settings.len() as u64 + overdraft
 }
 
 fn audits(cluster: &Cluster) -> Vec<Option<Audit>> {
@@ -111,7 +111,7 @@ pub fn at_rest(cluster: &Cluster) {
         for ours in &audit.peers {
             let other = node.host_of(ours.peer);
             assert!(
-                ours.envelopes == 0 && ours.allowed <= ALLOWANCE_FLOOR,
+                ours.envelopes == 0 && !ours.withholds && ours.allowed <= EAGER_CREDIT_FLOOR,
                 "host {host}: {ours:?}"
             );
             let us = audits[other].as_ref().and_then(|audit| {
@@ -119,10 +119,13 @@ pub fn at_rest(cluster: &Cluster) {
             });
             let us = us.unwrap_or_else(|| panic!("host {host} is connected to {other} in vain"));
             assert_eq!(
-                ours.allowed, us.allowance,
-                "hosts {host} and {other} differ on an allowance"
+                ours.allowed, us.eager_credit,
+                "hosts {host} and {other} differ on eager credit"
             );
-            assert!(ours.allowed >= ALLOWANCE_FLOOR / 2, "host {other} has not got its floor back");
+            assert!(
+                ours.allowed >= EAGER_CREDIT_FLOOR / 2,
+                "host {other} has not got its floor back"
+            );
             let mended =
                 working_rails(cluster, host, other).len() == cluster.scenario.fabrics.len();
             let owed = cluster.fully_linked.contains(&(host, other));

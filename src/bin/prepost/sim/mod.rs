@@ -76,11 +76,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let progress = ProgressBar::new(args.seeds.end - args.seeds.start);
     let watchdog = watch();
     let (mut passed, mut failed, mut messages, mut steps) = (0u64, 0, 0, 0);
+    let mut withheld = 0;
     for seed in args.seeds {
         watchdog.send(seed)?;
         let mut cluster = Cluster::new(Scenario::new(seed), args.verbose);
         if catch_unwind(AssertUnwindSafe(|| cluster.play())).is_ok() {
             passed += 1;
+            withheld += u64::from(!cluster.history.withholders.is_empty());
             messages += cluster.history.messages.len();
             steps += cluster.history.step;
         } else {
@@ -97,7 +99,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     progress.finish_and_clear();
     let seconds = started.elapsed().as_secs_f64();
     println!(
-        "{passed} passed, {failed} failed: {messages} messages, {steps} steps, {seconds:.1} s"
+        "{passed} passed, {failed} failed: {messages} messages, {steps} steps, \
+         {withheld} seeds with withheld messages, {seconds:.1} s"
     );
     Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

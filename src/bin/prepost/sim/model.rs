@@ -3,16 +3,17 @@
 //! A caller cannot see when a message arrives, and the model does not need to. Take a host's
 //! receives in the order they were posted. Whichever sender one of them heard from, it must have
 //! got that sender's oldest message that it accepts and that no earlier receive took.
+//! Only a receive that was [interrupted](Receive::interrupted) counts as posted at some later time.
 
 use std::{
-    collections::{HashSet, VecDeque},
+    collections::{HashMap, HashSet, VecDeque},
     time::Duration,
 };
 
 use prepost::Level;
 
 use super::{
-    history::{Catch, Fate, History, Receive, payload},
+    history::{Catch, Fate, History, Label, Message, Receive, payload},
     invariants,
     scenario::Scenario,
 };
@@ -34,6 +35,8 @@ struct Replay<'a> {
     findings: Vec<Finding>,
     /// For each sender, the messages not yet taken.
     queues: Vec<VecDeque<usize>>,
+    /// What interrupted receives have caught, until it is known which messages those were.
+    unplaced: Vec<&'a Catch>,
 }
 
 pub fn check(history: &History, scenario: &Scenario, elapsed: Duration) {
@@ -44,21 +47,41 @@ pub fn check(history: &History, scenario: &Scenario, elapsed: Duration) {
                 replay.doubt(receive);
             }
             for catch in &receive.catches {
-                if !history.tainted.contains(&(host, catch.label.from)) {
+                if history.tainted.contains(&(host, catch.label.from)) {
+                    continue;
+                }
+                assert!(
+                    receive.wish.accepts(&catch.label),
+                    "receive {id} got {:?} unasked",
+                    catch.label
+                );
+                if receive.interrupted {
+                    replay.postpone(catch);
+                } else {
                     replay.explain(id, receive, catch);
                 }
             }
         }
+        replay.place_the_rest();
+        replay.check_counts();
         replay.check_nothing_was_overlooked();
         replay.check_completions();
         replay.check_memory(invariants::budget_bound(scenario, host, elapsed));
     }
 }
 
+/// Whether `catch` can be of the message `id`.
+fn is_of(catch: &Catch, id: usize, message: &Message) -> bool {
+    message.label == catch.label
+        && message.fate != Fate::Withdrawn
+        && payload(id, catch.bytes.len()) == catch.bytes
+}
+
 impl<'a> Replay<'a> {
     fn new(history: &'a History, host: usize, hosts: usize) -> Self {
         let findings = vec![Finding::default(); history.messages.len()];
-        let mut replay = Self { history, host, findings, queues: vec![VecDeque::new(); hosts] };
+        let (queues, unplaced) = (vec![VecDeque::new(); hosts], Vec::new());
+        let mut replay = Self { history, host, findings, queues, unplaced };
         let mut doubted = HashSet::new();
         for (id, message) in history.messages.iter().enumerate().filter(|(_, m)| m.to == host) {
             replay.queues[message.label.from].push_back(id);
@@ -88,7 +111,6 @@ impl<'a> Replay<'a> {
     /// Finds the message that `catch` must be.
     fn explain(&mut self, receive_id: usize, receive: &Receive, catch: &Catch) {
         let Catch { label, bytes, step, .. } = catch;
-        assert!(receive.wish.accepts(label), "receive {receive_id} got {label:?} unasked");
         let queue = &mut self.queues[label.from];
         let mut at = 0;
         while let Some(&id) = queue.get(at) {
@@ -108,12 +130,78 @@ impl<'a> Replay<'a> {
                 finding.arrived = Some(finding.arrived.map_or(*step, |known| known.min(*step)));
                 return;
             }
+            if let Some(taker) = self.unplaced.iter().position(|it| is_of(it, id, message)) {
+                self.unplaced.remove(taker);
+                if !receive.takes {
+                    at -= 1;
+                    queue.remove(at);
+                }
+                continue;
+            }
             let got = if message.label == *label { "other bytes" } else { &format!("{label:?}") };
             assert!(!finding.sure, "receive {receive_id} was due message {id}, but got {got}");
         }
         panic!(
             "receive {receive_id} got {label:?}, which was not sent, or not so often or so late"
         );
+    }
+
+    /// Leaves `catch` for when a later receive passes over its message. Which of several like
+    /// messages that is cannot be told, so those are only counted.
+    fn postpone(&mut self, catch: &'a Catch) {
+        self.unplaced.push(catch);
+        for &id in &self.queues[catch.label.from] {
+            self.findings[id].sure &= self.history.messages[id].label != catch.label;
+        }
+    }
+
+    fn place_the_rest(&mut self) {
+        for catch in self.unplaced.drain(..) {
+            let mut messages = self.history.messages.iter().enumerate();
+            let sent =
+                messages.any(|(id, message)| message.to == self.host && is_of(catch, id, message));
+            assert!(sent, "an interrupted receive got {:?} with other bytes", catch.label);
+        }
+    }
+
+    /// Each send that succeeded was received once, and none that failed was.
+    fn check_counts(&self) {
+        #[derive(Debug, Default)]
+        struct Count {
+            sent: usize,
+            unknown: usize,
+            received: usize,
+            discarded: usize,
+        }
+        let mut counts = HashMap::<Label, Count>::new();
+        for message in self.history.messages.iter().filter(|message| message.to == self.host) {
+            let count = counts.entry(message.label).or_default();
+            let sound = self.history.is_sound(self.host, message.label.from);
+            match message.fate {
+                Fate::Sent(_) if sound => count.sent += 1,
+                Fate::Refused if sound => {}
+                Fate::Withdrawn => {}
+                _ => count.unknown += 1,
+            }
+        }
+        for catch in self.receives().flat_map(|(_, receive)| &receive.catches) {
+            let count = counts.entry(catch.label).or_default();
+            count.received += usize::from(catch.received);
+            count.discarded += usize::from(catch.discarded);
+        }
+        counts.retain(|label, _| !self.history.tainted.contains(&(self.host, label.from)));
+        let gone = self.history.gone.contains(&self.host);
+        for (label, count) in counts {
+            let (least, most) = (if gone { 0 } else { count.sent }, count.sent + count.unknown);
+            let right = least <= count.received + count.discarded && count.received <= most;
+            assert!(right, "host {} has the wrong number of {label:?}: {count:?}", self.host);
+        }
+    }
+
+    /// Whether a receive that began on the message by `step` may have left it to another.
+    fn may_be_set_aside(&self, id: usize, step: u64) -> bool {
+        let label = &self.history.messages[id].label;
+        self.receives().any(|(_, it)| it.gave_up && it.posted <= step && it.wish.accepts(label))
     }
 
     /// Stops counting on the messages that a blind receive may have taken.
@@ -125,14 +213,17 @@ impl<'a> Replay<'a> {
 
     /// No receive went on waiting for a message that was there and that no earlier one took.
     fn check_nothing_was_overlooked(&self) {
-        let wanting = self.receives().filter_map(|(id, it)| Some((id, it.wanting?, it.wish)));
+        let steady = self.receives().filter(|(_, receive)| !receive.interrupted);
+        let wanting = steady.filter_map(|(id, it)| Some((id, it.wanting?, it.wish)));
         let wanting: Vec<_> = wanting.collect();
-        // A message has arrived once a later one from its sender has.
+        // A message has arrived once a later one from its sender has, unless it was withheld.
         let mut arrived = vec![self.history.quiet; self.queues.len()];
         for (id, finding) in self.sure() {
             let label = &self.history.messages[id].label;
             let arrived = &mut arrived[label.from];
-            *arrived = finding.arrived.unwrap_or(u64::MAX).min(*arrived);
+            if !self.history.withholders.contains(&label.from) {
+                *arrived = finding.arrived.unwrap_or(u64::MAX).min(*arrived);
+            }
             let earlier = wanting.iter().take_while(|it| finding.taker.is_none_or(|t| it.0 < t));
             for (receive, until, wish) in earlier {
                 let overlooked = *arrived < *until && wish.accepts(label);
@@ -151,7 +242,8 @@ impl<'a> Replay<'a> {
             }
             let posted = posted.unwrap_or_else(|| panic!("message {id} was lost"));
             if let (Level::Matched, Fate::Sent(step)) = (message.level, message.fate) {
-                assert!(posted <= step, "the send of message {id} completed before its match");
+                let matched = posted <= step || self.may_be_set_aside(id, step);
+                assert!(matched, "the send of message {id} completed before its match");
             }
         }
     }
@@ -164,7 +256,7 @@ impl<'a> Replay<'a> {
             let message = &self.history.messages[id];
             if let (Fate::Sent(sent), Some(taker)) = (message.fate, finding.taker) {
                 let (posted, len) = (self.history.receives[taker].posted, message.label.len as i64);
-                if sent < posted {
+                if sent < posted && !self.may_be_set_aside(id, sent) {
                     changes.extend([(sent, len), (posted, -len)]);
                 }
             }

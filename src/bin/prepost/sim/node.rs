@@ -110,6 +110,7 @@ impl Node {
     }
 
     pub fn track(&mut self, request: Request, job: Job, raw: Option<Scattered>) {
+        self.endpoint().set_context(request, [request.index(), 1, self.id]).expect("it is open");
         let old = self.open.insert(request.index(), Open { request, job, raw, cancelled: None });
         assert!(old.is_none(), "two open requests have the same index");
     }
@@ -119,7 +120,13 @@ impl Node {
         let Envelope { peer, tag, data, len, .. } = envelope;
         let (from, tag) = (self.host_of(peer), tagged.then_some(tag.0));
         let label = Label { from, tag, data, len: len as usize };
-        Catch { label, bytes: Vec::new(), step, offset: 0 }
+        Catch { label, bytes: Vec::new(), received: false, discarded: false, step, offset: 0 }
+    }
+
+    pub fn note_withholding(&self, history: &mut History) {
+        history
+            .withholders
+            .extend((self.endpoint().stats().protocols.withheld > 0).then_some(self.id));
     }
 
     /// Takes all completions and failure reports, and says whether there were any.
@@ -156,12 +163,6 @@ impl Node {
                 assert_eq!(Some(host), peer, "an operation failed for another peer's sake");
                 self.excuse(history, host, failure.cause, &failure.to_string());
             }
-            Error::CutOff(other) => {
-                let host = self.host_of(*other);
-                history.note_damage(&self.network, self.hosts);
-                let hurried = history.hurried.contains(&host) || history.hurried.contains(&self.id);
-                assert!(hurried || history.may_lose(self.id, host), "no deadline passed: {error}");
-            }
             // A query of registers says so when a link could not get its first vbufs.
             Error::System(text) => {
                 let peer = peer.expect("the system failed a receive from any source");
@@ -182,7 +183,9 @@ impl Node {
 
     /// Takes the endpoint out of the run, without a look at its open requests.
     pub fn leave(&mut self, history: &mut History) -> Option<Endpoint<SimRails>> {
-        history.gone.insert(self.id);
+        if history.gone.insert(self.id) {
+            self.note_withholding(history);
+        }
         for open in self.open.values() {
             if let Job::Receive(id, _) | Job::ReceiveMany(id, _) = open.job {
                 history.receives[id].blind = true;

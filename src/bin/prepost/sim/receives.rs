@@ -36,6 +36,8 @@ impl Caller<'_> {
             catches,
             wanting: None,
             blind: false,
+            gave_up: false,
+            interrupted: false,
         });
         let filter =
             wish.tag.map_or(Filter::untagged(), |(tag, mask)| Filter::tag(tag).ignore(mask));
@@ -45,6 +47,7 @@ impl Caller<'_> {
     pub fn receive(&mut self) {
         let (wish, room) = (self.wish(), self.room());
         let (id, filter) = self.receive_for(wish, true);
+        self.history.receives[id].interrupted = wish.from.is_none();
         self.post(filter, room, wish.from, |room| Job::Receive(id, room));
     }
 
@@ -65,9 +68,18 @@ impl Caller<'_> {
             }
             _ => {
                 let pieces = self.pieces();
-                let segments = raw.insert(Scattered::new(self.rng, room, pieces)).segments();
+                let (raw, packed) =
+                    (raw.insert(Scattered::new(self.rng, room, pieces)), self.rarely());
                 // SAFETY: the node keeps the buffer, untouched until the receive completes.
-                unsafe { self.node.endpoint().recv_raw(filter, &segments) }
+                unsafe {
+                    match self.rng.bool() {
+                        true => self.node.endpoint().recv_raw(filter, &raw.segments()),
+                        false => self
+                            .node
+                            .endpoint()
+                            .recv_described(filter, raw.describe(self.rng, packed)),
+                    }
+                }
             }
         };
         note!(self.history, "  {:?}: {result:?}", job(room));
@@ -80,6 +92,7 @@ impl Caller<'_> {
     pub fn receive_many(&mut self) {
         let (wish, least) = (self.wish(), self.room().max(1));
         let (id, filter) = self.receive_for(wish, true);
+        self.history.receives[id].interrupted = wish.from.is_none();
         let room = least + self.rng.usize(..=4 * least.min(5000));
         let mut raw = Scattered::new(self.rng, room, 1);
         // SAFETY: the node keeps the buffer, and touches only the parts that have completed.
@@ -101,21 +114,27 @@ impl Caller<'_> {
             Ok(envelope) => {
                 let mut catch = self.node.catch(envelope, wish.tag.is_some(), self.history.step);
                 catch.bytes = buffer[..catch.label.len].to_vec();
+                catch.received = true;
                 self.history.receives[id].catches.push(catch);
             }
-            Err(Error::TimedOut) => self.history.receives[id].wanting = Some(self.history.step),
-            // It took a message, but does not say which.
-            Err(Error::CutOff(peer)) => {
-                self.history.hurried.insert(self.node.id);
-                let receive = &mut self.history.receives[id];
-                (receive.blind, receive.wish.from) = (true, Some(self.node.host_of(peer)));
-            }
+            Err(Error::TimedOut) => self.found_nothing(id),
             Err(Error::Peer(failure)) => {
                 let from = self.node.host_of(failure.peer);
                 self.node.explain(self.history, &Error::Peer(failure), wish.from.or(Some(from)));
+                self.history.receives[id].gave_up = true;
             }
             Err(error) => assert!(self.scenario.has_rogues(), "an error with no cause: {error}"),
         }
+    }
+
+    /// While bytes are being fetched, a message may be there and yet not be ready. One that is
+    /// withheld is found only after a trip to its sender.
+    fn found_nothing(&mut self, id: usize) {
+        let audit = self.node.endpoint().audit();
+        let is_sure = audit.fetches == 0 && !audit.peers.iter().any(|peer| peer.withholds);
+        let receive = &mut self.history.receives[id];
+        receive.gave_up = receive.takes;
+        receive.wanting = is_sure.then_some(self.history.step);
     }
 
     /// Probes or claims, and says whether there was a message.
@@ -134,7 +153,7 @@ impl Caller<'_> {
                 let catch = self.node.catch(*envelope, wish.tag.is_some(), self.history.step);
                 self.history.receives[id].catches.push(catch);
             }
-            Ok(None) => self.history.receives[id].wanting = Some(self.history.step),
+            Ok(None) => self.found_nothing(id),
             Err(error) => self.node.explain(self.history, error, wish.from),
         }
         matches!(result, Ok(Some(_)))
@@ -147,6 +166,7 @@ impl Caller<'_> {
         if self.rarely() {
             note!(self.history, "{} discards the claim of receive {id}", self.node.id);
             self.node.endpoint().discard(claim).expect("the claim is good");
+            self.history.receives[id].catches[0].discarded = true;
         } else {
             let room = if self.rarely() { self.room() } else { len.min(scenario::LONGEST) };
             self.post(claim.into(), room, Some(from), |room| Job::Claimed(id, room));

@@ -65,8 +65,8 @@ const MENU: &[(Action, u32, u8)] = &[
     (Action::Probe, 40, 40),
     (Action::Claim, 40, 40),
     (Action::Cancel, 60, 40),
-    (Action::BlockingSend, 15, 25),
-    (Action::BlockingReceive, 15, 25),
+    (Action::BlockingSend, 40, 40),
+    (Action::BlockingReceive, 40, 40),
     (Action::Access, 200, 30),
     (Action::AccessBurst, 15, 20),
     (Action::ShiftRegion, 30, 60),
@@ -79,7 +79,7 @@ const MENU: &[(Action, u32, u8)] = &[
     (Action::Cut, 6, 35),
     (Action::Mend, 12, 70),
     (Action::Kill, 2, 20),
-    (Action::Close, 2, 20),
+    (Action::Close, 3, 30),
     (Action::Misbehave, 12, 20),
 ];
 
@@ -99,6 +99,8 @@ pub struct Scenario {
     pub variety: u8,
     /// The chance in 256 that a message goes to the first endpoint.
     pub fan_in: u8,
+    /// How many sends the run begins with, which are more than the budgets hold.
+    pub flood: usize,
 }
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -117,12 +119,16 @@ impl Scenario {
                 actions.push((action, rng.u32(most.div_ceil(8)..=most)));
             }
         }
+        let flood = pick(rng, &[0, 0, 90, 120, 160, 250]);
         Self {
             seed,
+            flood,
             steps: pick(rng, &[30, 200, 600, 600, 1500]),
             fabrics: (0..pick(rng, &[1, 1, 2, 3])).map(|_| fabric(rng)).collect(),
             mishaps,
-            settings: (0..pick(rng, &[2, 2, 2, 3, 3, 4, 6])).map(|_| settings(rng)).collect(),
+            settings: (0..pick(rng, &[2, 2, 2, 3, 3, 4, 6]))
+                .map(|_| settings(rng, flood > 0))
+                .collect(),
             actions,
             lengths: (0..rng.usize(1..5)).map(|_| length(rng)).collect(),
             tags: (0..rng.u64(1..6)).map(|tag| tag | pick(rng, &[0, 0, 1 << 63, !7])).collect(),
@@ -182,10 +188,11 @@ fn fabric(rng: &mut Rng) -> Fabric {
     }
 }
 
-fn settings(rng: &mut Rng) -> Settings {
+fn settings(rng: &mut Rng, tight: bool) -> Settings {
     use SingleCopy::{Auto, Off, Read, Write};
+    let budgets = [0, 1000, 5000, 20_000, 100_000, 1 << 20, 32 << 20];
     Settings {
-        budget: pick(rng, &[0, 1000, 20_000, 100_000, 1 << 20, 32 << 20]),
+        budget: pick(rng, if tight { &budgets[..3] } else { &budgets }),
         pool_limit: pick(rng, &[0, 20_000, 200_000, 16 << 20, 16 << 20]),
         window_limit: pick(rng, &[4, 4, 5, 6, 7, 8, 16, 64, MAX_WINDOW]),
         rings: pick(rng, &[0, 1, 1, 16]),

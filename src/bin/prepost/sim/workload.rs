@@ -88,9 +88,17 @@ impl Caller<'_> {
             1 => self.node.endpoint().start_send(to, Bytes::from_static(bytes)).map(Some),
             _ => {
                 let pieces = self.pieces();
-                let segments = raw.insert(Scattered::holding(self.rng, bytes, pieces)).segments();
+                let (raw, packed) =
+                    (raw.insert(Scattered::holding(self.rng, bytes, pieces)), self.rarely());
                 // SAFETY: the node keeps the buffer, untouched until the send completes.
-                unsafe { self.node.endpoint().send_raw(to, &segments) }
+                unsafe {
+                    match self.rng.bool() {
+                        true => self.node.endpoint().send_raw(to, &raw.segments()),
+                        false => {
+                            self.node.endpoint().send_described(to, raw.describe(self.rng, packed))
+                        }
+                    }
+                }
             }
         };
         note!(self.history, "  {result:?}");
@@ -115,11 +123,22 @@ impl Caller<'_> {
         let result = self.node.endpoint().send(to, bytes, Some(timeout));
         note!(self.history, "  blocking for {timeout:?}: {result:?}");
         match result {
-            Ok(()) => self.history.messages[id].fate = Fate::Sent(self.history.step),
-            Err(Error::TimedOut | Error::CutOff(_)) => {
-                self.history.hurried.insert(self.node.id);
+            Ok(()) => {
+                let message = &mut self.history.messages[id];
+                message.fate = Fate::Sent(self.history.step);
+                // At the deadline, a message that has left counts as delivered.
+                if message.level == Level::Delivered {
+                    message.level = Level::Reusable;
+                }
             }
-            Err(error) => self.node.explain(self.history, &error, Some(host)),
+            Err(Error::TimedOut) => {
+                self.history.messages[id].fate = Fate::Withdrawn;
+                self.history.expired.push(id);
+            }
+            Err(error) => {
+                self.history.expired.push(id);
+                self.node.send_failed(self.history, id, &error);
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
-use prepost::internals::status::{Held, Obstacle, OpenSend, Receive};
+use prepost::internals::status::{Obstacle, OpenSend, Receive, Unexpected};
 use serde::Serialize;
 
 use super::{
@@ -116,7 +116,7 @@ fn facing_sends(scene: &Scene, waiting: &[&Actor]) -> Vec<Finding> {
 
 /// The held message that comes closest to a waiting receive: right in all but one respect.
 fn near_miss(scene: &Scene, actor: &Actor) -> Option<Finding> {
-    let miss = |receive: &Receive, held: &Held| {
+    let miss = |receive: &Receive, held: &Unexpected| {
         let difference = match (receive.tag, held.tag) {
             (Some(wanted), Some(tag)) => (wanted ^ tag) & !receive.ignore,
             (None, None) => 0,

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use prepost::internals::status::{Held, Obstacle, OpenSend, Reading, Receive};
+use prepost::internals::status::{Obstacle, OpenSend, Reading, Receive, Unexpected};
 
 use super::tags;
 use crate::local::{Process, STALL};
@@ -19,7 +19,7 @@ pub struct Actor<'a> {
     /// The time since any of its endpoints had traffic.
     pub quiet: Duration,
     pub receives: Vec<Receive>,
-    pub held: Vec<&'a Held>,
+    pub held: Vec<&'a Unexpected>,
     pub sends: Vec<OpenSend>,
 }
 
@@ -52,7 +52,7 @@ impl<'a> Scene<'a> {
     }
 
     /// "a message of 4 bytes from pid 5 with tag 7".
-    pub fn held(&self, actor: &Actor, held: &Held) -> String {
+    pub fn held(&self, actor: &Actor, held: &Unexpected) -> String {
         let tag = tags::describe(actor.process.mpi, held.tag, 0);
         format!("a message of {} bytes from {} with {tag}", held.len, self.name(&held.source))
     }

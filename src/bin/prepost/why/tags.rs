@@ -3,7 +3,7 @@
 
 use crate::local::Mpi;
 
-/// Where an MPI keeps things in a libfabric tag, given a provider with remote completion data.
+/// Where an MPI keeps things in a tag. The sender's rank travels beside it, as immediate data.
 struct Layout {
     tag: u64,
     context: u64,
@@ -16,7 +16,10 @@ fn layout(mpi: Mpi) -> Layout {
         Mpi::Mpich => {
             Layout { tag: (1 << 31) - 1, context: 0xf_ffff << 31, acknowledgement: 1 << 51 }
         }
-        Mpi::OpenMpi => Layout { tag: (1 << 32) - 1, context: !0 << 34, acknowledgement: 1 << 33 },
+        Mpi::OpenMpiNative => Layout { tag: (1 << 32) - 1, context: !0 << 32, acknowledgement: 0 },
+        Mpi::OpenMpiOnLibfabric => {
+            Layout { tag: (1 << 32) - 1, context: !0 << 34, acknowledgement: 1 << 33 }
+        }
     }
 }
 
@@ -33,7 +36,12 @@ pub fn only_communicator(mpi: Option<Mpi>, difference: u64) -> bool {
 
 /// Words that follow "with": "tag 7", "any tag", "no tag".
 pub fn describe(mpi: Option<Mpi>, tag: Option<u64>, ignore: u64) -> String {
-    let Some(tag) = tag else { return "no tag".into() };
+    let Some(tag) = tag else {
+        // This is how our one-sided component shows a wait for a word of memory.
+        let is_window = matches!(mpi, Some(Mpi::OpenMpiNative));
+        return if is_window { "its part in a window's lock, fence or epoch" } else { "no tag" }
+            .into();
+    };
     let Some(mpi) = mpi else {
         return match ignore {
             u64::MAX => "any tag".into(),
@@ -48,7 +56,7 @@ pub fn describe(mpi: Option<Mpi>, tag: Option<u64>, ignore: u64) -> String {
     // Open MPI gives its collectives negative tags, and MPICH gives them odd contexts.
     let (collective, communicator) = match mpi {
         Mpi::Mpich => (context & 1 == 1, context & !1),
-        Mpi::OpenMpi => (own >> 31 == 1, context),
+        Mpi::OpenMpiNative | Mpi::OpenMpiOnLibfabric => (own >> 31 == 1, context),
     };
     let tag = match (collective, ignore & 1) {
         (true, _) => "the tag of a collective operation".into(),

@@ -15,8 +15,20 @@ impl Link {
         self.our_gate.shut() || self.socket.is_none()
     }
 
-    /// The key under which the peer can map `memory`, if that lies in a shared buffer.
-    pub fn show(&mut self, memory: Segment) -> Option<u32> {
+    pub fn recall_writes(&self) -> bool {
+        self.our_gate.recall()
+    }
+
+    /// The key that goes with exposed memory: the gate's pass for a write, and for a read that of
+    /// the shared buffer in which the memory lies, or else zero.
+    pub fn key_to(&mut self, memory: Segment, access: Access) -> u32 {
+        match access {
+            Access::Read => self.show(memory).unwrap_or(0),
+            Access::Write => self.our_gate.pass(),
+        }
+    }
+
+    fn show(&mut self, memory: Segment) -> Option<u32> {
         self.blocks.show(self.socket.as_ref()?, &Block::around(memory)?)
     }
 
@@ -57,22 +69,23 @@ impl Link {
         }
         // SAFETY: the caller vouches for `local`.
         let copy = |process: &mut Process| unsafe { process.copy(access, local, remote.address) };
-        if self.through_gate(access, copy) { Transfer::Done } else { Transfer::Refused }
+        if self.through_gate(access, remote.key, copy) { Transfer::Done } else { Transfer::Refused }
     }
 
     /// Runs `copy` if the peer's memory is open to us, and says whether the bytes moved.
     pub fn through_gate(
         &mut self,
         access: Access,
+        key: u32,
         copy: impl FnOnce(&mut Process) -> io::Result<()>,
     ) -> bool {
         let Some(process) = &mut self.process else { return false };
         let copied = match access {
             Access::Read => self.their_gate.read(|| copy(process)),
-            Access::Write => self.their_gate.write(|| copy(process)),
+            Access::Write => self.their_gate.write(key, || copy(process)),
         };
         if let Some(Err(error)) = &copied {
-            tracing::debug!(peer = %self.peer.identity(), %error, "a single copy failed");
+            crate::log!(debug, peer = %self.peer.identity(), %error, "a single copy failed");
         }
         matches!(copied, Some(Ok(())))
     }

@@ -79,29 +79,39 @@ impl Link {
     /// See [`RailSet::ring_read`](crate::rail::RailSet::ring_read).
     #[inline(always)]
     pub fn ring_read(&mut self, peeks: u32, mut read: impl FnMut(Span<'_>) -> Reading) -> bool {
-        for _ in 1..peeks {
-            if self.has_frame() {
-                break;
+        let mut next = match self.reader.peek() {
+            Ok(None) => {
+                for _ in 1..peeks {
+                    if self.has_frame() {
+                        break;
+                    }
+                }
+                self.reader.peek()
             }
-        }
+            found => found,
+        };
         loop {
-            let (len, reading) = match self.reader.peek() {
-                Ok(Some(frame)) => (frame.len(), read(frame)),
+            let reading = match next {
+                Ok(Some(frame)) => read(frame),
                 other => return other.is_ok(),
             };
-            if reading != Reading::Declined {
-                self.ring_release(len);
+            match reading {
+                Reading::Declined => return false,
+                Reading::Last => return self.ring_release() | true,
+                Reading::Taken if self.ring_release() => return true,
+                Reading::Taken => {}
             }
-            if reading != Reading::Taken {
-                return reading == Reading::Last;
-            }
+            next = self.reader.peek();
         }
     }
 
+    /// Says whether the writer has been given room, which is a good moment for other peers' turns.
     #[inline(always)]
-    pub fn ring_release(&mut self, len: usize) {
-        if self.reader.release(len) {
+    pub fn ring_release(&mut self) -> bool {
+        let reported = self.reader.release();
+        if reported {
             self.wake_if_asleep();
         }
+        reported
     }
 }

@@ -69,7 +69,8 @@ impl Side {
 
     fn post(&mut self) {
         let link = self.link();
-        let vbuf = self.rail.arena(link).unwrap().carve().unwrap();
+        // SAFETY: it is used only with this link, while that is open.
+        let vbuf = unsafe { self.rail.arena(link).unwrap().carve() }.unwrap();
         self.rail.post_recv(link, vbuf).unwrap();
     }
 

@@ -20,7 +20,8 @@ fn pattern(len: usize, seed: usize) -> Vec<u8> {
 /// How many pages of the side's segment take memory.
 fn resident_pages(side: &mut Side) -> usize {
     let link = side.link();
-    let vbuf = side.rail.arena(link).unwrap().carve().unwrap();
+    // SAFETY: it is used only with this link, while that is open.
+    let vbuf = unsafe { side.rail.arena(link).unwrap().carve() }.unwrap();
     let inside = vbuf.segment().ptr.addr();
     side.rail.arena(link).unwrap().restore(vbuf);
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();

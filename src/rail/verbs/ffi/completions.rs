@@ -1,16 +1,14 @@
-//! A completion queue that grows, with the channel that wakes a sleeper.
+//! Completion queues, with the channel that wakes a sleeper.
 
 use std::{io, mem::MaybeUninit, os::fd::BorrowedFd, ptr, sync::Arc};
 
 use ibverbs_sys::{self as sys, ibv_wc_status as status};
 
-use super::{Device, Handle, check, owned, supported};
+use super::{Device, Handle, check, library, owned, supported};
 use crate::error::{Cause, Fault};
 
 /// How many completions one poll takes from the device.
 const BATCH: usize = 32;
-/// The entries of a queue on a device that cannot resize it.
-const FIXED_ENTRIES: i32 = 1 << 16;
 
 /// The end of one work request.
 #[derive(Clone, Copy)]
@@ -48,101 +46,94 @@ fn explain(status: status::Type, vendor: u32) -> Fault {
         _ => (Cause::System, "a work request failed"),
     };
     // SAFETY: it returns a static string for any status.
-    let text = unsafe { owned(sys::ibv_wc_status_str(status)) };
+    let text = library::load().map(|it| unsafe { owned((it.ibv_wc_status_str)(status)) });
+    let text = text.unwrap_or_default();
     Fault::new(cause, format!("{meaning}: {text} (status {status}, vendor error {vendor:#x})"))
 }
 
-/// Where the work requests of all a port's links end.
-pub struct CompletionQueue {
-    pub(super) queue: Handle<sys::ibv_cq>,
-    channel: Handle<sys::ibv_comp_channel>,
-    device: Arc<Device>,
+struct Queue {
+    handle: Handle<sys::ibv_cq>,
     armed: bool,
 }
 
-impl CompletionQueue {
+/// Where the work requests of all a port's links end. More links get a further queue, and none is
+/// ever resized: one driver frees a queue when that fails.
+pub struct CompletionQueues {
+    queues: Vec<Queue>,
+    channel: Handle<sys::ibv_comp_channel>,
+    device: Arc<Device>,
+}
+
+impl CompletionQueues {
     pub fn new(device: &Arc<Device>) -> io::Result<Self> {
-        let mut queue = Self::with_entries(device, 128)?;
-        if queue.make_room(queue.entries() + 1).is_err() {
-            queue = Self::with_entries(device, device.limits.max_cqe.min(FIXED_ENTRIES))?;
-        }
-        rustix::io::ioctl_fionbio(queue.descriptor(), true)?;
-        Ok(queue)
+        let library = device.library;
+        // SAFETY: the fields drop in order: the queues, then their channel, then their device.
+        let channel = unsafe {
+            let raw = (library.ibv_create_comp_channel)(device.context.get());
+            Handle::new(raw, library.ibv_destroy_comp_channel)
+        }?;
+        let all = Self { queues: Vec::new(), channel, device: device.clone() };
+        rustix::io::ioctl_fionbio(all.descriptor(), true)?;
+        Ok(all)
     }
 
-    fn with_entries(device: &Arc<Device>, entries: i32) -> io::Result<Self> {
-        let context = device.context.get();
-        // SAFETY: the fields drop in order: the queue, then its channel, then their device.
-        unsafe {
-            let channel =
-                Handle::new(sys::ibv_create_comp_channel(context), sys::ibv_destroy_comp_channel)?;
-            let raw = sys::ibv_create_cq(context, entries, ptr::null_mut(), channel.get(), 0);
-            let queue = Handle::new(raw, sys::ibv_destroy_cq)?;
-            Ok(Self { queue, channel, device: device.clone(), armed: false })
-        }
+    /// Adds a queue that holds `entries` completions.
+    pub fn add(&mut self, entries: usize) -> io::Result<()> {
+        let (library, context) = (self.device.library, self.device.context.get());
+        // SAFETY: as in `new`.
+        let handle = unsafe {
+            let (entries, channel) = (entries as i32, self.channel.get());
+            let raw = (library.ibv_create_cq)(context, entries, ptr::null_mut(), channel, 0);
+            Handle::new(raw, library.ibv_destroy_cq)
+        }?;
+        self.queues.push(Queue { handle, armed: false });
+        Ok(())
     }
 
-    #[inline]
-    fn entries(&self) -> usize {
-        // SAFETY: the queue is alive.
-        unsafe { (*self.queue.get()).cqe as usize }
-    }
-
-    /// Makes sure that the queue can hold `needed` completions.
-    #[inline]
-    pub fn make_room(&mut self, needed: usize) -> io::Result<()> {
-        if needed <= self.entries() {
-            return Ok(());
-        }
-        let most = self.device.limits.max_cqe as usize;
-        if needed > most {
-            let text = format!("the device's completion queues hold only {most} entries");
-            return Err(io::Error::other(text));
-        }
-        // Drivers add one entry, and round up to a power of two.
-        let entries = ((needed + 1).next_power_of_two() - 1).min(most);
-        // SAFETY: the queue is alive.
-        check(unsafe { sys::ibv_resize_cq(self.queue.get(), entries as i32) })
+    pub(super) fn raw(&self, queue: usize) -> *mut sys::ibv_cq {
+        self.queues[queue].handle.get()
     }
 
     /// Appends all the completions that are ready.
     #[inline]
     pub fn drain_into(&mut self, ready: &mut Vec<Completion>) -> io::Result<()> {
         let poll = supported(self.device.ops.poll_cq)?;
-        loop {
-            ready.reserve(BATCH);
-            let room: &mut [MaybeUninit<Completion>] = ready.spare_capacity_mut();
-            // SAFETY: there is room for a batch.
-            let count = unsafe { poll(self.queue.get(), BATCH as i32, room.as_mut_ptr().cast()) };
-            let count = usize::try_from(count).map_err(|_| rustix::io::Errno::IO)?;
-            // SAFETY: the device has filled in that many.
-            unsafe { ready.set_len(ready.len() + count) };
-            if count < BATCH {
-                return Ok(());
+        for Queue { handle, .. } in &self.queues {
+            let mut count = BATCH;
+            while count == BATCH {
+                ready.reserve(BATCH);
+                let room: &mut [MaybeUninit<Completion>] = ready.spare_capacity_mut();
+                // SAFETY: there is room for a batch.
+                let polled = unsafe { poll(handle.get(), BATCH as i32, room.as_mut_ptr().cast()) };
+                count = usize::try_from(polled).map_err(|_| rustix::io::Errno::IO)?;
+                // SAFETY: the device has filled in that many.
+                unsafe { ready.set_len(ready.len() + count) };
             }
-        }
-    }
-
-    /// Asks that the next completion make the descriptor readable.
-    pub fn arm(&mut self) -> io::Result<()> {
-        if !self.armed {
-            // SAFETY: the queue is alive.
-            check(unsafe { supported(self.device.ops.req_notify_cq)?(self.queue.get(), 0) })?;
-            self.armed = true;
         }
         Ok(())
     }
 
-    /// Takes the event that `arm` asked for, if it has come.
-    pub fn take_event(&mut self) {
-        let (mut queue, mut context) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: the channel is alive, and its only queue is ours.
+    /// Asks that the next completion make the descriptor readable.
+    pub fn arm(&mut self) -> io::Result<()> {
+        for queue in self.queues.iter_mut().filter(|queue| !queue.armed) {
+            // SAFETY: the queue is alive.
+            check(unsafe { supported(self.device.ops.req_notify_cq)?(queue.handle.get(), 0) })?;
+            queue.armed = true;
+        }
+        Ok(())
+    }
+
+    /// Takes the events that `arm` asked for, if they have come.
+    pub fn take_events(&mut self) {
+        let (library, mut raw, mut context) =
+            (self.device.library, ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the channel is alive, and its queues are ours.
         unsafe {
-            if self.armed
-                && sys::ibv_get_cq_event(self.channel.get(), &mut queue, &mut context) == 0
+            while self.queues.iter().any(|queue| queue.armed)
+                && (library.ibv_get_cq_event)(self.channel.get(), &mut raw, &mut context) == 0
             {
-                sys::ibv_ack_cq_events(queue, 1);
-                self.armed = false;
+                (library.ibv_ack_cq_events)(raw, 1);
+                self.queues.iter_mut().for_each(|it| it.armed &= it.handle.get() != raw);
             }
         }
     }

@@ -1,17 +1,30 @@
-//! Finding and opening devices, and asking them about their ports.
+//! Opening devices, and asking them about their ports.
 
-use std::{io, net::Ipv6Addr, os::fd::BorrowedFd, slice, sync::Arc};
+use std::{
+    env, io,
+    net::Ipv6Addr,
+    os::fd::BorrowedFd,
+    slice,
+    sync::{Arc, OnceLock},
+};
 
 use ibverbs_sys as sys;
 
-use super::{Handle, check, owned};
+use super::{
+    Handle, check,
+    library::{self, Library},
+    owned,
+};
 
 /// An open device, with the protection domain that all our objects on it belong to.
 pub struct Device {
     pub(super) domain: Handle<sys::ibv_pd>,
     pub(super) context: Handle<sys::ibv_context>,
     pub(super) ops: sys::ibv_context_ops,
+    pub(super) library: &'static Library,
     pub limits: sys::ibv_device_attr,
+    /// A forked child does not get the pages that are registered.
+    pub hides_pages: bool,
 }
 
 /// What a port reports.
@@ -24,6 +37,8 @@ pub struct PortState {
     /// Whether even packets within the subnet need a global route header.
     pub always_global: bool,
     pub gids: Vec<Gid>,
+    /// Its table of partition keys.
+    pub partitions: Vec<u16>,
 }
 
 /// One of a port's addresses.
@@ -53,66 +68,68 @@ pub enum Notice {
     Failed(String),
 }
 
-/// Calls `look` with the devices that do InfiniBand's reliable connections, and their names.
-fn with_devices<T>(
-    look: impl FnOnce(Vec<(String, *mut sys::ibv_device)>) -> io::Result<T>,
-) -> io::Result<T> {
+fn open_context(library: &Library, name: &str) -> io::Result<Handle<sys::ibv_context>> {
     let mut count = 0;
-    // SAFETY: it only writes the count.
-    let list = unsafe { sys::ibv_get_device_list(&mut count) };
-    if list.is_null() {
-        let error = io::Error::last_os_error();
-        // That is how a kernel without RDMA support answers.
-        return if error.raw_os_error() == Some(libc::ENOSYS) { look(vec![]) } else { Err(error) };
-    }
-    // SAFETY: the list holds `count` devices, which stay valid until it is freed.
+    // SAFETY: the list holds `count` devices until it is freed, and an opened device outlives it.
     unsafe {
-        let devices = slice::from_raw_parts(list, count as usize)
-            .iter()
-            .filter(|&&device| (*device).transport_type == sys::IBV_TRANSPORT_IB)
-            .map(|&device| (owned(sys::ibv_get_device_name(device)), device));
-        let result = look(devices.collect());
-        sys::ibv_free_device_list(list);
-        result
+        let list = (library.ibv_get_device_list)(&mut count);
+        if list.is_null() {
+            return Err(io::Error::last_os_error());
+        }
+        let mut devices = slice::from_raw_parts(list, count as usize).iter();
+        let context = match devices.find(|&&it| owned((library.ibv_get_device_name)(it)) == name) {
+            Some(&device) => {
+                Handle::new((library.ibv_open_device)(device), library.ibv_close_device)
+            }
+            None => Err(io::Error::other("libibverbs has no driver for it, or may not use it")),
+        };
+        (library.ibv_free_device_list)(list);
+        context
     }
 }
 
-impl Device {
-    /// The names of the InfiniBand and RoCE devices, sorted.
-    pub fn names() -> io::Result<Vec<String>> {
-        let mut names: Vec<_> = with_devices(|all| Ok(all.into_iter().map(|d| d.0).collect()))?;
-        names.sort();
-        Ok(names)
+/// Has libibverbs keep registered pages from forked children, unless the kernel gives those a copy,
+/// as it does from Linux 5.12 on. Says whether it does.
+fn protect_from_forks(library: &Library) -> bool {
+    const UNNEEDED: std::ffi::c_int = 2;
+    let needed = library.ibv_is_fork_initialized.is_none_or(|status| status() != UNNEEDED);
+    // SAFETY: it takes no arguments, and fails if memory has been registered already.
+    if needed && unsafe { (library.ibv_fork_init)() } != 0 {
+        crate::log!(
+            warn,
+            "another library has registered memory for RDMA with no protection from forks; \
+             set RDMAV_FORK_SAFE=1 if this process forks"
+        );
     }
+    needed || ["RDMAV_FORK_SAFE", "IBV_FORK_SAFE"].iter().any(|name| env::var_os(name).is_some())
+}
 
+impl Device {
     pub fn open(name: &str) -> io::Result<Arc<Self>> {
-        let context = with_devices(|all| {
-            let (_, device) = all.iter().find(|d| d.0 == name).ok_or(io::ErrorKind::NotFound)?;
-            // SAFETY: the list is alive, and an opened device outlives it.
-            unsafe { Handle::new(sys::ibv_open_device(*device), sys::ibv_close_device) }
-        })?;
+        static HIDES_PAGES: OnceLock<bool> = OnceLock::new();
+        let library = library::load()?;
+        let hides_pages = *HIDES_PAGES.get_or_init(|| protect_from_forks(library));
+        let context = open_context(library, name)?;
         let mut limits = sys::ibv_device_attr::default();
         // SAFETY: the context is open, and as a later field it is closed after the domain.
         let (domain, ops) = unsafe {
-            check(sys::ibv_query_device(context.get(), &mut limits))?;
-            let domain = Handle::new(sys::ibv_alloc_pd(context.get()), sys::ibv_dealloc_pd)?;
+            check((library.ibv_query_device)(context.get(), &mut limits))?;
+            let domain =
+                Handle::new((library.ibv_alloc_pd)(context.get()), library.ibv_dealloc_pd)?;
             (domain, (*context.get()).ops)
         };
-        let device = Self { domain, context, ops, limits };
+        let device = Self { domain, context, ops, library, limits, hides_pages };
         rustix::io::ioctl_fionbio(device.descriptor(), true)?;
         Ok(Arc::new(device))
-    }
-
-    /// Whether this process is a forked child of the one that opened the device.
-    pub fn is_inherited(&self) -> bool {
-        self.context.is_inherited()
     }
 
     pub fn port(&self, number: u8) -> io::Result<PortState> {
         const GRH_REQUIRED: u8 = 1;
         let mut port = sys::ibv_port_attr::default();
         // SAFETY: the structure that this entry point fills is a prefix of `ibv_port_attr`.
-        check(unsafe { sys::ibv_query_port(self.context.get(), number, (&raw mut port).cast()) })?;
+        check(unsafe {
+            (self.library.ibv_query_port)(self.context.get(), number, (&raw mut port).cast())
+        })?;
         let entries = port.gid_tbl_len.clamp(0, 256) as u32;
         Ok(PortState {
             active: port.state == sys::ibv_port_state::IBV_PORT_ACTIVE,
@@ -121,7 +138,16 @@ impl Device {
             longest_message: port.max_msg_sz,
             always_global: port.flags & GRH_REQUIRED != 0,
             gids: (0..entries).filter_map(|index| self.gid(number, index as u8)).collect(),
+            partitions: (0..port.pkey_tbl_len).map(|index| self.partition(number, index)).collect(),
         })
+    }
+
+    /// Zero for an entry that is empty.
+    fn partition(&self, port: u8, index: u16) -> u16 {
+        let mut key = 0;
+        // SAFETY: it writes the key, or leaves it as it is.
+        unsafe { (self.library.ibv_query_pkey)(self.context.get(), port, index.into(), &mut key) };
+        u16::from_be(key)
     }
 
     /// `None` for an entry that is empty, or belongs to another network namespace.
@@ -130,8 +156,15 @@ impl Device {
         let (context, size) = (self.context.get(), size_of_val(&entry));
         // SAFETY: it fills `size` bytes of the entry, and any 16 bytes are a GID.
         let raw = unsafe {
-            check(sys::_ibv_query_gid_ex(context, port.into(), index.into(), &mut entry, 0, size))
-                .ok()?;
+            check((self.library._ibv_query_gid_ex)(
+                context,
+                port.into(),
+                index.into(),
+                &mut entry,
+                0,
+                size,
+            ))
+            .ok()?;
             entry.gid.raw
         };
         let kind = match entry.gid_type {
@@ -156,8 +189,8 @@ impl Device {
             // SAFETY: the type of an event says which member of its union is set, and the object
             // that it names is not destroyed before the event is acknowledged.
             unsafe {
-                check(sys::ibv_get_async_event(self.context.get(), &mut event)).ok()?;
-                let text = owned(sys::ibv_event_type_str(event.event_type));
+                check((self.library.ibv_get_async_event)(self.context.get(), &mut event)).ok()?;
+                let text = owned((self.library.ibv_event_type_str)(event.event_type));
                 let notice = match event.event_type {
                     sys::IBV_EVENT_QP_FATAL
                     | sys::IBV_EVENT_QP_REQ_ERR
@@ -173,7 +206,7 @@ impl Device {
                     | sys::IBV_EVENT_DEVICE_FATAL => Some(Notice::Failed(text)),
                     _ => None,
                 };
-                sys::ibv_ack_async_event(&mut event);
+                (self.library.ibv_ack_async_event)(&mut event);
                 if notice.is_some() {
                     return notice;
                 }

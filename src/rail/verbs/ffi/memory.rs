@@ -1,13 +1,13 @@
 //! Memory that an adapter may touch.
 
 use std::{
-    alloc::{self, Layout},
-    io,
-    ptr::NonNull,
+    io, process,
+    ptr::{self, NonNull},
     sync::Arc,
 };
 
 use ibverbs_sys::{self as sys, ibv_access_flags as flags};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use super::{Device, Handle};
 use crate::{
@@ -16,9 +16,7 @@ use crate::{
 };
 
 /// What the adapter may do with registered memory. It may always read it for us.
-///
-/// None of these relaxes ordering, so writes to memory keep the order of their work requests.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rights {
     LocalRead,
     LocalWrite,
@@ -45,9 +43,17 @@ pub struct Registration {
 }
 
 impl Registration {
+    /// For `bulk` memory, PCIe may reorder the adapter's writes among themselves. A completion, or a
+    /// write to other memory, still comes after them all.
+    ///
     /// # Safety
-    /// `memory` must allow `rights` until the registration is dropped.
-    pub unsafe fn new(device: &Arc<Device>, memory: Segment, rights: Rights) -> io::Result<Self> {
+    /// `memory` must allow `rights` for as long as the adapter or a peer is given its keys.
+    pub unsafe fn new(
+        device: &Arc<Device>,
+        memory: Segment,
+        rights: Rights,
+        bulk: bool,
+    ) -> io::Result<Self> {
         let (read, write) = (flags::IBV_ACCESS_REMOTE_READ.0, flags::IBV_ACCESS_REMOTE_WRITE.0);
         let access = match rights {
             Rights::LocalRead => 0,
@@ -56,14 +62,17 @@ impl Registration {
             Rights::RemoteWrite => flags::IBV_ACCESS_LOCAL_WRITE.0 | write,
             Rights::RemoteBoth => flags::IBV_ACCESS_LOCAL_WRITE.0 | write | read,
         };
+        // A kernel or a driver that does not know this flag ignores it.
+        let access = access | if bulk { flags::IBV_ACCESS_RELAXED_ORDERING.0 } else { 0 };
+        let (library, address) = (device.library, memory.ptr.expose_provenance() as u64);
         // SAFETY: the caller vouches for the memory, and we keep the device open.
         unsafe {
-            let raw =
-                sys::ibv_reg_mr(device.domain.get(), memory.ptr.cast(), memory.len, access as _);
+            let (domain, start) = (device.domain.get(), memory.ptr.cast());
+            let raw = (library.ibv_reg_mr_iova2)(domain, start, memory.len, address, access);
             Ok(Self {
-                _handle: Handle::new(raw, sys::ibv_dereg_mr)?,
+                _handle: Handle::new(raw, library.ibv_dereg_mr)?,
                 _device: device.clone(),
-                address: memory.ptr.expose_provenance() as u64,
+                address,
                 local_key: (*raw).lkey,
                 remote_key: (*raw).rkey,
             })
@@ -76,6 +85,11 @@ impl Registration {
         Piece { address: self.address + offset as u64, len: len as u32, key: self.local_key }
     }
 
+    /// Where the registered byte at `pointer` lies.
+    pub fn offset(&self, pointer: *mut u8) -> usize {
+        pointer.addr() - self.address as usize
+    }
+
     /// How a peer names the first byte.
     pub fn remote(&self) -> Remote {
         Remote { address: self.address, key: self.remote_key }
@@ -83,21 +97,30 @@ impl Registration {
 }
 
 /// Zeroed memory of our own, which an adapter may write at any moment.
+///
+/// It has whole pages, which a forked child does not get. Before Linux 5.12, a page shared with a
+/// child is copied at our next write, and the adapter goes on with the old one.
 pub struct Block {
     start: NonNull<u8>,
-    layout: Layout,
+    len: usize,
+    owner: u32,
 }
 
 // SAFETY: a block is the only handle to its memory in this process.
 unsafe impl Send for Block {}
+// SAFETY: a shared block gives only views that allow for concurrent writes.
+unsafe impl Sync for Block {}
 
 impl Block {
-    /// Blocks are aligned to cache lines, and so are all the buffers within them.
     pub fn new(len: usize) -> io::Result<Self> {
-        let layout = Layout::from_size_align(len.max(1), 64).map_err(io::Error::other)?;
-        // SAFETY: the layout is not empty.
-        let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
-        Ok(Self { start: start.ok_or(rustix::io::Errno::NOMEM)?, layout })
+        let rights = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel chooses the address, so nothing that exists is replaced.
+        let pages = unsafe { mm::mmap_anonymous(ptr::null_mut(), len, rights, MapFlags::PRIVATE) }?;
+        let start = NonNull::new(pages.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?;
+        let block = Self { start, len, owner: process::id() };
+        // SAFETY: the pages are ours, and a child only ever drops its copy of an endpoint.
+        unsafe { mm::madvise(pages, len, Advice::LinuxDontFork) }?;
+        Ok(block)
     }
 
     #[inline]
@@ -108,20 +131,23 @@ impl Block {
     #[inline]
     pub fn span(&self) -> Span<'_> {
         // SAFETY: the memory lives as long as the block.
-        unsafe { Span::new(self.start.as_ptr(), self.layout.size()) }
+        unsafe { Span::new(self.start.as_ptr(), self.len) }
     }
 
     #[inline]
     pub fn span_mut(&mut self) -> SpanMut<'_> {
         // SAFETY: as in `span`, and no reference to the memory is ever made.
-        unsafe { SpanMut::new(self.start.as_ptr(), self.layout.size()) }
+        unsafe { SpanMut::new(self.start.as_ptr(), self.len) }
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        // SAFETY: `new` allocated the block with this layout.
-        unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) };
+        // A child may have mapped something else there.
+        if self.owner == process::id() {
+            // SAFETY: `new` mapped this range.
+            let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.len) };
+        }
     }
 }
 
@@ -136,6 +162,7 @@ impl Pinned {
         let block = Block::new(len)?;
         let memory = Segment { ptr: block.start.as_ptr(), len };
         // SAFETY: the block is writable, and as a later field it is freed after the registration.
-        Ok(Self { registration: unsafe { Registration::new(device, memory, rights) }?, block })
+        let registration = unsafe { Registration::new(device, memory, rights, false) }?;
+        Ok(Self { registration, block })
     }
 }

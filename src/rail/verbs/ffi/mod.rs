@@ -1,7 +1,9 @@
 //! A thin layer over libibverbs: owned handles, and errors in place of null pointers.
 
+pub mod barrier;
 mod completions;
 mod device;
+mod library;
 mod memory;
 mod queues;
 
@@ -11,7 +13,7 @@ use std::{
     ptr::NonNull,
 };
 
-pub use completions::{Completion, CompletionQueue};
+pub use completions::{Completion, CompletionQueues};
 pub use device::{Device, Gid, GidKind, Notice, PortState};
 pub use memory::{Block, Piece, Pinned, Registration, Rights};
 pub use queues::{Op, QueuePair, Route, SharedQueue, Work};

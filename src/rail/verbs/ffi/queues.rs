@@ -8,7 +8,7 @@ use ibverbs_sys::{
 };
 use smallvec::SmallVec;
 
-use super::{CompletionQueue, Device, Handle, Piece, check, supported};
+use super::{CompletionQueues, Device, Handle, Piece, check, supported};
 use crate::wire::Remote;
 
 /// The inline sizes to ask for, in turn: no call reports a device's limit. 220 bytes and the
@@ -38,6 +38,8 @@ pub struct Route {
     pub lid: u16,
     /// The index of our GID and the peer's GID, if packets need a global route header.
     pub global: Option<(u8, Ipv6Addr)>,
+    pub service_level: u8,
+    pub traffic_class: u8,
     pub mtu: u32,
     pub peer_number: u32,
     pub peer_sequence: u32,
@@ -60,7 +62,10 @@ impl SharedQueue {
         (init.attr.max_wr, init.attr.max_sge) = (depth as u32, 1);
         // SAFETY: we keep the device open.
         let handle = unsafe {
-            Handle::new(sys::ibv_create_srq(device.domain.get(), &mut init), sys::ibv_destroy_srq)
+            Handle::new(
+                (device.library.ibv_create_srq)(device.domain.get(), &mut init),
+                device.library.ibv_destroy_srq,
+            )
         }?;
         Ok(Self { handle, device: device.clone() })
     }
@@ -82,20 +87,21 @@ pub struct QueuePair {
 }
 
 impl QueuePair {
-    /// A queue pair that can take receives, and holds `receives` of them unless it is `shared`.
+    /// A queue pair that can take receives, and holds `receives` of them unless it is `shared`. Its
+    /// packets have the key at `partition` in the port's table.
     ///
     /// # Safety
     /// `completions` and `shared` must outlive it.
     pub unsafe fn new(
         device: &Arc<Device>,
-        port: u8,
-        completions: &CompletionQueue,
+        (port, partition): (u8, u16),
+        (completions, queue): (&CompletionQueues, usize),
         shared: Option<&SharedQueue>,
         (sends, receives): (usize, usize),
     ) -> io::Result<Self> {
         let mut init = sys::ibv_qp_init_attr {
-            send_cq: completions.queue.get(),
-            recv_cq: completions.queue.get(),
+            send_cq: completions.raw(queue),
+            recv_cq: completions.raw(queue),
             srq: shared.map_or(ptr::null_mut(), |shared| shared.handle.get()),
             qp_type: sys::ibv_qp_type::IBV_QPT_RC,
             ..Default::default()
@@ -111,7 +117,10 @@ impl QueuePair {
             };
             // SAFETY: we keep the device open, and the caller keeps the queues.
             made = unsafe {
-                Handle::new(sys::ibv_create_qp(device.domain.get(), &mut init), sys::ibv_destroy_qp)
+                Handle::new(
+                    (device.library.ibv_create_qp)(device.domain.get(), &mut init),
+                    device.library.ibv_destroy_qp,
+                )
             };
             if made.is_ok() {
                 break;
@@ -119,7 +128,12 @@ impl QueuePair {
         }
         let pair = Self { handle: made?, device: device.clone(), inline: init.cap.max_inline_data };
         let qp_access_flags = (access::IBV_ACCESS_REMOTE_READ | access::IBV_ACCESS_REMOTE_WRITE).0;
-        let attributes = sys::ibv_qp_attr { port_num: port, qp_access_flags, ..Default::default() };
+        let attributes = sys::ibv_qp_attr {
+            port_num: port,
+            pkey_index: partition,
+            qp_access_flags,
+            ..Default::default()
+        };
         let which = mask::IBV_QP_PKEY_INDEX | mask::IBV_QP_PORT | mask::IBV_QP_ACCESS_FLAGS;
         pair.move_to(state::IBV_QPS_INIT, attributes, which)?;
         Ok(pair)
@@ -138,12 +152,17 @@ impl QueuePair {
 
     /// Makes the pair ready to receive and to send.
     pub fn connect(&self, route: &Route) -> io::Result<()> {
-        let mut path =
-            sys::ibv_ah_attr { dlid: route.lid, port_num: route.port, ..Default::default() };
+        let mut path = sys::ibv_ah_attr {
+            dlid: route.lid,
+            sl: route.service_level,
+            port_num: route.port,
+            ..Default::default()
+        };
         if let Some((index, gid)) = route.global {
             path.is_global = 1;
             path.grh.dgid = sys::ibv_gid { raw: gid.octets() };
             (path.grh.sgid_index, path.grh.hop_limit) = (index, 64);
+            path.grh.traffic_class = route.traffic_class;
         }
         let attributes = sys::ibv_qp_attr {
             ah_attr: path,
@@ -176,6 +195,18 @@ impl QueuePair {
         self.move_to(state::IBV_QPS_RTS, attributes, to_send)
     }
 
+    /// Whether it has failed or been halted.
+    pub fn has_stopped(&self) -> bool {
+        let (mut now, mut init): (sys::ibv_qp_attr, _) = Default::default();
+        let which = mask::IBV_QP_STATE.0 as c_int;
+        // SAFETY: the queue pair is alive, and the call fills the two structures.
+        check(unsafe {
+            (self.device.library.ibv_query_qp)(self.handle.get(), &mut now, which, &mut init)
+        })
+        .is_err()
+            || now.qp_state != state::IBV_QPS_RTS
+    }
+
     /// Stops all traffic. What is posted completes with an error.
     pub fn halt(&self) {
         // It fails only on a device that is gone, and so has stopped already.
@@ -186,7 +217,7 @@ impl QueuePair {
         with.qp_state = to;
         let which = (which | mask::IBV_QP_STATE).0 as c_int;
         // SAFETY: the queue pair is alive, and the kernel checks the attributes.
-        check(unsafe { sys::ibv_modify_qp(self.handle.get(), &mut with, which) })
+        check(unsafe { (self.device.library.ibv_modify_qp)(self.handle.get(), &mut with, which) })
     }
 
     /// # Safety

@@ -1,0 +1,172 @@
+//! One call to one of a peer's addresses, until both ends have shown the key.
+//!
+//! A kernel whose listener has a full backlog ignores callers, as a dead host does. So a call that
+//! stays unheard knocks at port 0 of the same host. Nothing can listen there, and a live kernel
+//! says so.
+
+use std::{
+    io::{self, ErrorKind},
+    net::{IpAddr, SocketAddr},
+    task::Poll,
+    time::Duration,
+};
+
+use super::{
+    Context, explain,
+    line::Line,
+    message::{Message, Offer},
+    unexpected, was_dropped,
+};
+use crate::{
+    Address,
+    error::Fault,
+    rail::{
+        poller::{Interest, Owner},
+        proof::{Caller, Place},
+        socket::{Socket, Stream},
+    },
+};
+
+#[derive(Debug)]
+pub struct Call {
+    pub line: Line,
+    pub place: SocketAddr,
+    source: Option<IpAddr>,
+    stage: Stage,
+    knock: Knock,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Stage {
+    Connecting,
+    Greeted(Caller),
+    Proved,
+}
+
+#[derive(Debug)]
+enum Knock {
+    Due(Duration),
+    Made(Socket),
+    /// The call has been heard, so silence from now on is the host's.
+    None,
+}
+
+/// Why a call was not welcomed.
+pub enum Ended {
+    /// The other end hung up, which is worth another call.
+    Dropped(Fault),
+    Failed(Fault),
+}
+
+impl From<io::Error> for Ended {
+    fn from(error: io::Error) -> Self {
+        if was_dropped(&error) {
+            Self::Dropped(explain(error))
+        } else {
+            Self::Failed(explain(error))
+        }
+    }
+}
+
+impl Call {
+    pub fn dial(
+        source: Option<IpAddr>,
+        place: SocketAddr,
+        owner: Owner,
+        context: &Context<'_>,
+    ) -> io::Result<Self> {
+        let line = Line::new(Socket::dial(source, place, context.patience)?);
+        context.poller.add(&line.socket, owner, Interest::OUT)?;
+        let knock = Knock::Due(context.now + context.patience.get() / 2);
+        Ok(Self { line, place, source, stage: Stage::Connecting, knock })
+    }
+
+    /// Whether there is something to do that no socket will announce.
+    pub fn is_due(&self, now: Duration) -> bool {
+        matches!(self.knock, Knock::Due(time) if now >= time)
+    }
+
+    /// Ends with the rails that the peer offers.
+    pub fn advance(
+        &mut self,
+        peer: &Address,
+        owner: Owner,
+        context: &Context<'_>,
+    ) -> Poll<Result<Vec<Offer>, Ended>> {
+        match self.converse(peer, owner, context) {
+            Ok(None) => {}
+            Ok(Some(Message::Welcome(offers, timeout))) if matches!(self.stage, Stage::Proved) => {
+                self.line.socket.watch(context.patience.shared_with(timeout))?;
+                return Poll::Ready(Ok(offers));
+            }
+            Ok(Some(other)) => return Poll::Ready(Err(Ended::Failed(unexpected(other)))),
+            Err(error) if error.kind() == ErrorKind::TimedOut => {
+                self.redial(error, owner, context)?
+            }
+            Err(error) => return Poll::Ready(Err(error.into())),
+        }
+        if self.is_due(context.now) {
+            let unheard = matches!(self.stage, Stage::Connecting)
+                || self.line.socket.unacknowledged().is_ok_and(|bytes| bytes > 0);
+            let door = SocketAddr::new(self.place.ip(), 0);
+            let knock = unheard.then(|| Socket::dial(self.source, door, context.patience).ok());
+            self.knock = knock.flatten().map_or(Knock::None, Knock::Made);
+        }
+        Poll::Pending
+    }
+
+    /// Calls again after `timeout`, unless the host has had its chance to show that it lives.
+    fn redial(
+        &mut self,
+        timeout: io::Error,
+        owner: Owner,
+        context: &Context<'_>,
+    ) -> io::Result<()> {
+        let refused = |error: io::Error| error.kind() == ErrorKind::ConnectionRefused;
+        let answered = match &self.knock {
+            Knock::Made(knock) if knock.read(&mut [0]).is_err_and(refused) => true,
+            // We were not polling when it was time to knock.
+            Knock::Due(_) => false,
+            Knock::Made(_) | Knock::None => return Err(timeout),
+        };
+        *self = Self::dial(self.source, self.place, owner, context)?;
+        if answered {
+            crate::log!(
+                warn,
+                "{} takes no call, though its host is up; calling again. Its process is not polling \
+                 and has more callers than net.core.somaxconn, or a firewall drops the port",
+                self.place
+            );
+        } else {
+            self.knock = Knock::Due(context.now);
+        }
+        Ok(())
+    }
+
+    /// Greets and proves, and gives the first message that is no step towards that.
+    fn converse(
+        &mut self,
+        peer: &Address,
+        owner: Owner,
+        context: &Context<'_>,
+    ) -> io::Result<Option<Message>> {
+        if let Stage::Connecting = self.stage {
+            let (caller, hello) = Caller::begin(peer, Place::Network(self.place))?;
+            if self.line.try_say(&Message::Hello(hello))? {
+                context.poller.change(&self.line.socket, owner, Interest::IN)?;
+                self.stage = Stage::Greeted(caller);
+            }
+            return Ok(None);
+        }
+        match (self.line.hear()?, self.stage) {
+            (Some(Message::Challenge(challenge)), Stage::Greeted(caller)) => {
+                let impostor = || io::Error::other("what answers there does not have its key");
+                let proof = caller.prove(&challenge, context.address).ok_or_else(impostor)?;
+                self.line.say(&Message::Proof(proof, context.patience.get()))?;
+                (self.stage, self.knock) = (Stage::Proved, Knock::None);
+                Ok(None)
+            }
+            (heard, _) => Ok(heard),
+        }
+    }
+}
