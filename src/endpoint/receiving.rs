@@ -196,10 +196,12 @@ impl<R: RailSet> Endpoint<R> {
     }
 
     /// As [`probe`](Self::probe), and keeps the message from every other receive. A long message
-    /// from a send with a deadline is fetched first, so it is found only by a later call.
+    /// from a send with a deadline is fetched first, so it is found only by a later call. If it is
+    /// past both the budget and the `lend_limit` setting, that is an [`Error::Limit`], and the
+    /// message is left for a receive.
     pub fn claim(&mut self, filter: impl Into<Filter>) -> Result<Option<Claim>> {
         let filter = filter.into();
-        Ok(self.probe(filter)?.and_then(|_| self.engine.claim(&filter)))
+        self.probe(filter)?.map_or(Ok(None), |_| self.engine.claim(&filter))
     }
 
     /// Undoes [`Claim::to_bits`], for a claim of this endpoint that has not been used.

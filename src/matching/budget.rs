@@ -32,6 +32,15 @@ pub fn charge(len: usize) -> u64 {
     OVERHEAD + len.next_power_of_two().max(64) as u64
 }
 
+/// What tables with `entries` take beyond the charges of the `messages` in them. A table keeps its
+/// size after a flood of short messages, and longer ones must not have that memory a second time. An
+/// entry is smaller than its charge, so some of the budget is always left.
+pub fn slack(entries: usize, messages: usize) -> u64 {
+    const TOLERATED: u64 = 1 << 20;
+    (entries as u64 * (OVERHEAD - OVERHEAD / 8))
+        .saturating_sub(messages as u64 * OVERHEAD + TOLERATED)
+}
+
 #[derive(Clone, Debug, Default)]
 struct Account {
     /// The eager credit that the peer has not spent, as far as we have seen.
@@ -72,8 +81,8 @@ pub struct Budget {
     accounts: Vec<Account>,
     /// The `budget` setting.
     pub limit: u64,
-    /// The size of the lent buffers that are out.
-    pub lent: u64,
+    /// What no account shows: the lent buffers that are out, and the [`slack`] of the tables.
+    pub elsewhere: u64,
     overdrawn: u64,
     held_over: u64,
     open_over: u64,
@@ -253,7 +262,7 @@ impl Budget {
     }
 
     fn unheld(&self) -> u64 {
-        self.limit.saturating_add(self.overdrawn).saturating_sub(self.held_over + self.lent)
+        self.limit.saturating_add(self.overdrawn).saturating_sub(self.held_over + self.elsewhere)
     }
 
     fn share(&self) -> u64 {

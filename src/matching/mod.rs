@@ -12,7 +12,7 @@ mod posted;
 mod tests;
 mod unexpected;
 
-pub use budget::{Budget, EAGER_CREDIT_FLOOR, ENVELOPE, INLINE, charge};
+pub use budget::{Budget, EAGER_CREDIT_FLOOR, ENVELOPE, INLINE, charge, slack};
 pub use posted::{Posted, Waiter};
 pub use unexpected::Unexpected;
 

@@ -43,6 +43,11 @@ impl<T> Unexpected<T> {
         self.entries.len() - self.vacant.len()
     }
 
+    /// The most messages that it has had since it was last [trimmed](Self::trim).
+    pub fn entries(&self) -> usize {
+        self.entries.len()
+    }
+
     /// Whether none can match.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {

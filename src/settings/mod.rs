@@ -90,7 +90,7 @@ impl Default for Settings {
         Self {
             rails: Vec::new(),
             budget: 32 << 20,
-            pool_limit: 16 << 20,
+            pool_limit: 12 << 20,
             window_limit: wire::MAX_WINDOW / 2,
             rings: 16,
             eager_limit: None,

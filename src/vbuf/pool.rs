@@ -115,9 +115,9 @@ impl Pool {
         granted
     }
 
-    /// Whether two thirds of the pool would still be free after `bytes` more were set aside.
+    /// Whether half of the pool would still be free after `bytes` more were set aside.
     pub fn has_plenty_for(&self, bytes: usize) -> bool {
-        self.reserved + bytes <= self.limit / 3
+        self.reserved + bytes <= self.limit / 2
     }
 
     /// Undoes [`reserve`](Self::reserve).

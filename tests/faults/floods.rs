@@ -9,6 +9,7 @@ use crate::{common::*, *};
 on_each_rail!(
     one_sender_stays_within_the_budget_of_a_busy_receiver,
     many_senders_share_one_budget,
+    long_messages_do_not_get_the_memory_that_short_ones_have_left_in_use,
     a_root_that_broadcasts_in_a_loop_is_held_back_by_its_slowest_peer,
     loans_that_are_kept_count_against_the_budget_and_starve_nobody,
     no_sender_starves_in_a_small_shared_pool,
@@ -140,4 +141,29 @@ fn no_sender_starves_in_a_small_shared_pool(rails: String) {
     }
     drop(endpoint);
     senders.into_iter().for_each(|(sender, _)| sender.join());
+}
+
+fn long_messages_do_not_get_the_memory_that_short_ones_have_left_in_use(rails: String) {
+    const FLOODS: [(u64, usize); 2] = [(150_000, 8), (20_000, 1024)];
+    let mut endpoint = open(&format!("{rails} budget=16M pool_limit=512K"));
+    let (mut sender, peer) = spawn_peer(&mut endpoint, &rails, (), |mut side, ()| {
+        let Side { endpoint, peer, line } = &mut side;
+        send(endpoint, (*peer, 1), 0, 8);
+        for (count, len) in FLOODS {
+            (0..count).for_each(|n| send(endpoint, (*peer, 0), n, len));
+            line.barrier(endpoint);
+        }
+    });
+    let before = Usage::now().resident;
+    for (count, len) in FLOODS {
+        poll_until(&mut endpoint, |it| it.probe((peer, 0)).unwrap().is_some());
+        stay_busy(&mut endpoint);
+        (0..count).for_each(|n| expect(&mut endpoint, (peer, 0), n, len));
+        sender.line.barrier(&mut endpoint);
+    }
+    let grown = Usage::now().peak - before;
+    assert!((10 * MIB..20 * MIB).contains(&grown), "grew by {grown}");
+    // This one has kept the table from being freed.
+    expect(&mut endpoint, (peer, 1), 0, 8);
+    finish(&mut endpoint, sender);
 }

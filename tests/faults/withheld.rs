@@ -17,6 +17,7 @@ on_each_rail!(
     an_older_receive_with_a_wider_filter_gets_the_older_message,
     a_receive_from_any_source_takes_one_message_though_all_senders_answer,
     a_withheld_send_can_be_cancelled_or_time_out,
+    a_claim_that_cannot_be_fetched_is_refused_and_leaves_the_message,
     a_receive_for_a_withheld_message_fails_if_its_sender_dies,
 );
 
@@ -146,6 +147,22 @@ fn a_withheld_send_can_be_cancelled_or_time_out(rails: String) {
     assert!(matches!(result, Err(Error::TimedOut)), "{result:?}");
     start(&mut sender, (here, 1), 3, 8);
     assert_filled(await_with(&mut [&mut endpoint, &mut sender], receive), 3, 8);
+}
+
+fn a_claim_that_cannot_be_fetched_is_refused_and_leaves_the_message(rails: String) {
+    let mut endpoint = open(&format!("{rails} budget=0 lend_limit=1M"));
+    let (sender, peer) = spawn_peer(&mut endpoint, &rails, (), |mut side, ()| {
+        let Side { endpoint, peer, .. } = &mut side;
+        let sends: Vec<_> = (0..PAST_FLOOR).map(|n| start(endpoint, (*peer, 0), n, 8)).collect();
+        endpoint.send((*peer, 1), &pattern(1, 2 * MIB), PATIENCE).unwrap();
+        succeed(endpoint, sends);
+    });
+    poll_until(&mut endpoint, |it| it.probe((peer, 1)).unwrap().is_some());
+    let refusal = endpoint.claim((peer, 1)).unwrap_err();
+    assert!(refusal.to_string().contains("PREPOST_LEND_LIMIT"), "{refusal}");
+    expect(&mut endpoint, (peer, 1), 1, 2 * MIB);
+    (0..PAST_FLOOR).for_each(|n| expect(&mut endpoint, (peer, 0), n, 8));
+    finish(&mut endpoint, sender);
 }
 
 fn a_receive_for_a_withheld_message_fails_if_its_sender_dies(rails: String) {

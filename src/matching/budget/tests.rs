@@ -81,7 +81,7 @@ fn among_many_claimants_an_allowance_is_half_a_share() {
 fn allowances_take_at_most_half_of_what_is_free_and_a_crumb_is_not_granted() {
     let granted = |free| {
         let mut budget = budget_of(MIB);
-        budget.lent = MIB - free;
+        budget.elsewhere = MIB - free;
         let spent = drain(&mut budget, A);
         budget.hold(A, spent);
         budget.top_up(A, false)

@@ -96,9 +96,13 @@ impl Matcher {
 
     /// A loan for a message whose length nothing but its sender has chosen.
     pub(super) fn lend_within_limit(&mut self, len: usize) -> Result<Lent> {
-        let what = "bytes in a message that comes with no buffer for it; see PREPOST_LEND_LIMIT";
-        limits::check(len, self.lend_limit, what)?;
+        self.check_loan(len)?;
         self.lend(len)
+    }
+
+    pub(super) fn check_loan(&self, len: usize) -> Result<()> {
+        let what = "bytes in a message that comes with no buffer for it; see PREPOST_LEND_LIMIT";
+        limits::check(len, self.lend_limit, what)
     }
 
     pub(super) fn refund_envelope(&mut self, peer: PeerId, source: Option<bulk::Source>) {

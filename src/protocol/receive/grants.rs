@@ -44,7 +44,8 @@ fn serve<R: RailSet>(
     last: bool,
 ) {
     let Some(connection) = peers.connection_mut(peer) else { return };
-    shared.matcher.budget.lent = shared.matcher.loans.bytes_out();
+    shared.matcher.take_stock();
+    connection.inbound.shrink();
     fetch::fetch_deferred(shared, connection, fair);
     let bytes = shared.matcher.budget.top_up(peer, fair);
     if bytes > 0 {

@@ -6,7 +6,7 @@ use super::{Envelope, fetch::Store, withheld::Seekers};
 use crate::{
     PeerId, Tag,
     hints::{cold_path, spill},
-    matching::{Budget, INLINE, Key, Pattern, Posted, Unexpected, Waiter, charge},
+    matching::{Budget, INLINE, Key, Pattern, Posted, Unexpected, Waiter, charge, slack},
     memory::{Span, SpanMut},
     protocol::{Requests, bulk::Source},
     settings::Settings,
@@ -185,6 +185,15 @@ impl Matcher {
 
     pub fn bytes_lent(&self) -> u64 {
         self.loans.bytes_out()
+    }
+
+    /// Tells the budget of the memory that its accounts do not show.
+    pub(super) fn take_stock(&mut self) {
+        self.budget.elsewhere = self.loans.bytes_out();
+        for queue in self.unexpected.iter_mut().filter(|it| slack(it.entries(), it.len()) > 0) {
+            queue.trim();
+            self.budget.elsewhere += slack(queue.entries(), queue.len());
+        }
     }
 
     /// How many messages have been received, and how many were unexpected.

@@ -85,6 +85,17 @@ pub struct Inbound {
 }
 
 impl Inbound {
+    /// Frees what a flood of envelopes has left of their tables, since the budget no longer pays for it.
+    fn shrink(&mut self) {
+        const KEPT: usize = 128;
+        if self.envelopes.capacity() / 4 > self.envelopes.len().max(KEPT) {
+            self.envelopes.shrink_to(KEPT);
+        }
+        if self.deferred.capacity() / 4 > self.deferred.len().max(KEPT) {
+            self.deferred.shrink_to(KEPT);
+        }
+    }
+
     /// The header and payload of a frame that is a whole message, and says nothing else.
     #[inline(always)]
     fn parse_plain<'a>(&mut self, frame: Span<'a>, seen: u16) -> Option<(MatchHeader, Span<'a>)> {

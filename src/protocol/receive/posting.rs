@@ -151,24 +151,30 @@ impl<R: RailSet> Engine<R> {
 
     /// Claims the message that a probe finds. One that may be withdrawn is fetched first, if there
     /// is memory for it, and meanwhile another peer's message may go ahead of it.
-    pub fn claim(&mut self, filter: &Filter) -> Option<Claim> {
+    pub fn claim(&mut self, filter: &Filter) -> Result<Option<Claim>> {
         for may_fetch in [true, false] {
             let found = self.look(filter);
             let Self { shared, peers, .. } = self;
             let (place, envelope) = match found {
                 Prospect::Message(place, envelope) => (place, envelope),
                 Prospect::Withheld(envelope) => {
-                    let connection = peers.connection_mut(envelope.peer)?;
-                    (withheld::pull_to_claim(shared, connection, filter)?, envelope)
+                    let Some(connection) = peers.connection_mut(envelope.peer) else { break };
+                    match withheld::pull_to_claim(shared, connection, filter) {
+                        Some(place) => (place, envelope),
+                        // It cannot be claimed unfetched, so asking again may be no help.
+                        None => {
+                            return shared.matcher.check_loan(envelope.len as usize).map(|()| None);
+                        }
+                    }
                 }
                 _ => break,
             };
-            match shared.matcher.get(place)?.1 {
-                Body::Fetching { pace: Pace::Revocable, .. } => break,
-                Body::Proposed if !may_fetch => break,
-                Body::Proposed => {
+            match shared.matcher.get(place).map(|(_, body)| body) {
+                None | Some(Body::Fetching { pace: Pace::Revocable, .. }) => break,
+                Some(Body::Proposed) if !may_fetch => break,
+                Some(Body::Proposed) => {
                     if let lent @ Ok(_) = shared.matcher.lend_within_limit(envelope.len as usize) {
-                        let connection = peers.connection_mut(envelope.peer)?;
+                        let Some(connection) = peers.connection_mut(envelope.peer) else { break };
                         fetch::begin(shared, connection, place, lent.into());
                         progress_sends(shared, connection);
                         continue;
@@ -177,9 +183,9 @@ impl<R: RailSet> Engine<R> {
                 _ => {}
             }
             shared.matcher.claim(place);
-            return Some(Claim { id: place.arrival, envelope });
+            return Ok(Some(Claim { id: place.arrival, envelope }));
         }
-        None
+        Ok(None)
     }
 
     pub fn claim_from_bits(&mut self, bits: u64) -> Result<Claim> {
