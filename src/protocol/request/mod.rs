@@ -84,15 +84,6 @@ pub struct Completion {
     pub(crate) arrival: Arrival,
 }
 
-impl Completion {
-    #[inline(always)]
-    fn new(request: Request, entry: &Entry) -> Self {
-        let Entry { envelope, context, .. } = *entry;
-        let (buffer, part_of, arrival) = Default::default();
-        Self { request, result: Ok(()), envelope, buffer, part_of, context, arrival }
-    }
-}
-
 /// Who hears that a request is complete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Notify {

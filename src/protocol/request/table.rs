@@ -16,7 +16,7 @@ use crate::{
     hints::{cold_path, unspill},
     limits,
     memory::SpanMut,
-    protocol::{Role, receive::Rest},
+    protocol::{Arrival, Role, receive::Rest},
 };
 
 const UNKNOWN: Error =
@@ -31,6 +31,15 @@ impl Pin {
     pub fn id(&self) -> u32 {
         self.0
     }
+}
+
+/// What a completion has beyond that of a bare receive.
+#[derive(Default)]
+struct Outcome {
+    error: Option<Box<Error>>,
+    buffer: Buffer,
+    part_of: Option<(Request, usize)>,
+    arrival: Arrival,
 }
 
 /// Indexing takes the id of a request that the engine knows to be open.
@@ -397,35 +406,39 @@ impl Requests {
     #[inline(always)]
     pub fn collect(&mut self, request: Request) -> Completion {
         let entry = &mut self.entries[request.index()];
-        if entry.filled && entry.owns_nothing() {
-            self.receives -= 1;
-            entry.vacate(replace(&mut self.vacant, request.id()));
-            return Completion::new(request, entry);
-        }
-        unspill(self.collect_any(request))
+        let (Outcome { error, buffer, part_of, arrival }, entry) =
+            if entry.filled && entry.owns_nothing() {
+                self.receives -= 1;
+                entry.vacate(replace(&mut self.vacant, request.id()));
+                (Outcome::default(), &*entry)
+            } else {
+                (unspill(self.collect_any(request)), &self[request.id()])
+            };
+        // A vacant entry still has these. Copied from there, they are not stored and loaded again.
+        let Entry { envelope, context, .. } = *entry;
+        let result = error.map_or(Ok(()), |error| Err(*error));
+        Completion { request, result, envelope, buffer, part_of, context, arrival }
     }
 
     #[inline(never)]
-    fn collect_any(&mut self, request: Request) -> Completion {
+    fn collect_any(&mut self, request: Request) -> Outcome {
         let entry = &mut self[request.id()];
-        let mut done = Completion::new(request, entry);
+        let mut done = Outcome { error: entry.error.take(), ..Outcome::default() };
         let capacity = entry.memory.len() as u64;
         if let Some(recv) = entry.as_recv() {
             (done.part_of, done.arrival) = (recv.part_of(), recv.arrival());
         }
-        let sent = done.envelope.map_or(capacity, |envelope| envelope.len);
+        let sent = entry.envelope.map_or(capacity, |envelope| envelope.len);
         std::mem::swap(&mut done.buffer, &mut entry.owned);
-        if let Some(error) = entry.error.take() {
-            done.result = Err(*error);
-        } else if let Buffer::Filled(bytes) = &mut done.buffer {
-            // SAFETY: the request's memory was the buffer's capacity, and this much has arrived.
-            unsafe { bytes.set_len(sent.min(capacity) as usize) };
-        }
-        if sent > capacity && done.result.is_ok() {
-            done.result = Err(Error::Truncated { sent, capacity });
+        if done.error.is_none() {
+            if let Buffer::Filled(bytes) = &mut done.buffer {
+                // SAFETY: the request's memory was the buffer's capacity, and this much has arrived.
+                unsafe { bytes.set_len(sent.min(capacity) as usize) };
+            }
+            done.error = (sent > capacity).then(|| Error::Truncated { sent, capacity }.into());
         }
         if let Some(whole) = done.part_of.and_then(|(whole, _)| self.get(whole)) {
-            done.context = whole.context;
+            self[request.id()].context = whole.context;
         }
         self.free(request.id());
         done

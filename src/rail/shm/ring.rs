@@ -124,6 +124,14 @@ impl<const BYTES: usize> Reader<BYTES> {
         memory.word(RECORDS + Ring::<BYTES>::known(self.at)).load(Ordering::Relaxed) as u16 != 0
     }
 
+    /// Asks for a line that a stream is about to reach. One further on would often be taken from the
+    /// writer too early.
+    #[inline(always)]
+    pub fn read_ahead(&self) {
+        let memory = self.memory.view(Ring::<BYTES>::WIDE_SIZE);
+        memory.prepare_read(RECORDS + Ring::<BYTES>::known(self.at) + 2 * LINE);
+    }
+
     /// The oldest frame.
     #[inline(always)]
     pub fn peek(&mut self) -> Result<Option<Span<'_>>, Overlong> {

@@ -176,7 +176,13 @@ impl Pair {
     /// Waits for `count` requests.
     #[inline]
     pub fn complete(&mut self, count: usize) -> Result<()> {
-        Ok((0..count).try_for_each(|_| self.endpoint.wait_any(None)?.result)?)
+        for _ in 0..count {
+            // As the ports do.
+            if self.endpoint.next_received(|_| true).is_none() {
+                self.endpoint.wait_any(None)?.result?;
+            }
+        }
+        Ok(())
     }
 
     /// Does `work`, and notes the rails and protocols that it uses.

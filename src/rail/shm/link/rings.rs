@@ -99,7 +99,7 @@ impl Link {
                 Reading::Declined => return false,
                 Reading::Last => return self.ring_release() | true,
                 Reading::Taken if self.ring_release() => return true,
-                Reading::Taken => {}
+                Reading::Taken => self.reader.read_ahead(),
             }
             next = self.reader.peek();
         }
