@@ -18,6 +18,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import bare_apis
+from bare_apis import UCX_PERFTEST, C
 from stacks import BUILT, FLOORS, OURS, SHM_PEERS, STACKS, TCP_PEERS, build, lammps, mpiexec
 
 HERE = Path(__file__).resolve().parent
@@ -56,6 +58,8 @@ class Figure:
         return f"{self.test}_{self.size}"
 
     def runs_on(self, stack: str) -> bool:
+        if stack in (C, UCX_PERFTEST):
+            return self.test in bare_apis.TESTS
         if stack == "native":
             return self.test not in PATTERNS + OPEN_SENDS
         return self.test != "lammps" or STACKS[stack].mpi == "ompi"
@@ -114,7 +118,7 @@ def same_distance(one_ns: float, other_ns: float) -> bool:
 
 
 def is_ours(stack: str) -> bool:
-    return stack not in SHM_PEERS | TCP_PEERS
+    return stack not in [*SHM_PEERS, *TCP_PEERS, UCX_PERFTEST]
 
 
 def output(command: list[str]) -> str:
@@ -144,13 +148,18 @@ def launch(stack: str, batch: list[Figure], round_ms: float) -> list[float]:
             for test, figures in groupby(batch, lambda figure: figure.test)
             for line in perf(test, [figure.size for figure in figures], round_ms)
         ]
+    if stack == UCX_PERFTEST:
+        return [bare_apis.ucx_perftest(figure.test, figure.size) for figure in batch]
     # Open MPI decides this from the host's cores, not from the two that we leave it.
     crowded = ["env", "OMPI_MCA_mpi_yield_when_idle=1"] * (batch[0].ranks > 2)
     if batch[0].test == "lammps":
         logs = [output(crowded + lammps(STACKS[stack], f.ranks, f.size, 1000)) for f in batch]
         return [float(re.findall(r"Loop time of (\S+)", log)[-1]) * 1000 for log in logs]
     arguments = [f"--round={round_ms / 1000}", *(figure.argument for figure in batch)]
-    command = mpiexec(STACKS[stack], batch[0].ranks, batch[0].program, arguments)
+    if stack == C:
+        command = bare_apis.c_command(arguments)
+    else:
+        command = mpiexec(STACKS[stack], batch[0].ranks, batch[0].program, arguments)
     return [
         float(v) for v in re.findall(r"^[a-z]+_\d+ (\S+) ", output(crowded + command), re.MULTILINE)
     ]
@@ -198,10 +207,10 @@ def parse_options(
     parser: argparse.ArgumentParser, batch: int, round_ms: float
 ) -> argparse.Namespace:
     """Adds the options that `measure` reads, and confines all that follows to the rail and CPUs."""
-    ours = ["native", *OURS, *FLOORS]
+    ours, peers = ["native", C, *OURS, *FLOORS], [*SHM_PEERS, *TCP_PEERS, UCX_PERFTEST]
     parser.add_argument("--rail", choices=["shm", "tcp"], default="shm")
     parser.add_argument("--ours", nargs="*", choices=ours, default=["native", "ompi+prepost"])
-    parser.add_argument("--peers", nargs="+", choices=[*SHM_PEERS, *TCP_PEERS], help="default: all")
+    parser.add_argument("--peers", nargs="+", choices=peers, help="default: all the MPIs")
     parser.add_argument("--samples", type=positive, default=3, help="steady runs for each stack")
     parser.add_argument("--batch", type=positive, default=batch, help="figures for each launch")
     parser.add_argument("--round", type=float, default=round_ms, help="least milliseconds a round")
@@ -215,7 +224,11 @@ def parse_options(
 
 def measure(figures: list[Figure], args: argparse.Namespace) -> Iterator[Result]:
     # A figure that reads the peak of memory use shares a launch with nothing.
-    for _, group in groupby(figures, lambda f: f if f.test in MEMORY else (f.program, f.ranks)):
+    def kind(figure: Figure) -> object:
+        able = [figure.runs_on(stack) for stack in args.peers + args.ours]
+        return figure if figure.test in MEMORY else (figure.program, figure.ranks, able)
+
+    for _, group in groupby(figures, kind):
         alike = list(group)
         stacks = [stack for stack in args.peers + args.ours if alike[0].runs_on(stack)]
         if all(map(is_ours, stacks)):

@@ -101,6 +101,15 @@ def build(source: Path, mpi: str | None = None, options: Sequence[str] = ()) -> 
     return program
 
 
+def build_on_c_interface(source: Path) -> Path:
+    """Compiles a C program against the library that cargo has built."""
+    soname = BUILT / "libprepost.so.0"
+    if not soname.is_symlink():
+        soname.symlink_to("libprepost_c.so")
+    include = Path(__file__).resolve().parents[2] / "ports/c/include"
+    return build(source, options=[f"-I{include}", str(soname), f"-Wl,-rpath,{BUILT}"])
+
+
 def mpiexec(
     stack: Stack, ranks: int, program: str, args: list[str], bind: bool = True
 ) -> list[str]:

@@ -71,6 +71,18 @@ def native(work: Path, parts: list[str]) -> Samples:
     yield from read(lines, prefix)
 
 
+def c(work: Path) -> Samples:
+    run("cargo", "build", "--release", "--workspace")
+    program, library = work / "c", work / "libprepost.so.0"
+    library.symlink_to(TARGET / "release/libprepost_c.so")
+    options = ["-O2", "-Wall", "-Werror", f"-I{ROOT}/ports/c/include", f"-Wl,-rpath,{work}"]
+    run("cc", *options, HERE / "c.c", library, "-o", program)
+    for way, rail in RAILS.items():
+        prefix = work / f"c-{way}"
+        command = [*CALLGRIND, f"--callgrind-out-file={prefix}", str(program), way]
+        yield from read(run(*command, seconds=600, PREPOST_RAILS=rail, PREPOST_IDLE="1h"), prefix)
+
+
 def mpi(work: Path, ways: list[tuple[str, str]]) -> Samples:
     run("cargo", "build", "--release", "--workspace")
     program, pipes = work / "mpi", [work / "to-0", work / "to-1"]
@@ -109,6 +121,8 @@ def measure(work: Path, args: argparse.Namespace, known: list[str]) -> dict[str,
 
     ways = [(port, rail) for port in PORTS for rail in RAILS if is_needed(f"{port}/{rail}/")]
     samples = [*native(work, args.cases)] if is_needed("native/") else []
+    if is_needed("c/") and not args.native:
+        samples += c(work)
     if ways and not args.native:
         samples += mpi(work, ways)
     cases = defaultdict(list)
@@ -142,7 +156,7 @@ def main() -> None:
         epilog="Example: scripts/instructions --native --keep /tmp/profiles ring/blocking",
     )
     parser.add_argument("cases", nargs="*", metavar="CASE", help="part of a name (default: all)")
-    parser.add_argument("--native", action="store_true", help="leave out the MPI cases")
+    parser.add_argument("--native", action="store_true", help="only the Rust API")
     parser.add_argument("--write", action="store_true", help="make these counts the baseline")
     parser.add_argument(
         "--keep", type=Path, metavar="DIR", help="leave a file there for callgrind_annotate"

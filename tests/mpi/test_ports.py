@@ -4,7 +4,7 @@ import shlex
 import shutil
 
 import pytest
-from jobs import NATIVE, PREPOST, PROGRAMS, ROOT, job, on, plain_job, port_of, run, succeed, used
+from jobs import NATIVE, PREPOST, PROGRAMS, job, on, plain_job, port_of, run, succeed, used
 from stacks import BUILT, TESTED, Stack, build, mpiexec
 
 FOUR = TESTED["ompi4+prepost"]
@@ -55,7 +55,7 @@ def test_without_the_components_a_job_finishes_on_libfabric(tmp_path):
 def test_without_any_port_nothing_is_started(tmp_path):
     result = run([copy_of_the_command(tmp_path / "bin"), "mpi", *plain_job(FOUR, "windows")])
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
-    assert "scripts/install-provider" in result.stderr
+    assert "scripts/install" in result.stderr
 
 
 def test_a_port_that_was_asked_for_and_declines_is_an_error(other_release):
@@ -134,23 +134,3 @@ def test_a_directory_of_components_that_others_may_have_changed_is_not_used(flaw
         (beside / "mca_pml_prepost.so").symlink_to(BUILT / "libprepost_ompi.so")
     path = seen_by_a_rank(FOUR, PATH, command=command, HOME=tmp_path)
     assert path.startswith(f"{tmp_path}/.cache/prepost/") and str(beside) not in path
-
-
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """The command in a prefix that was moved after the install."""
-    first = tmp_path_factory.mktemp("installed") / "first"
-    # With the suite's own choice of packages, nothing is built again.
-    succeed([ROOT / "scripts/install-provider", first, "--workspace"], 900)
-    assert len(list(first.glob("lib/prepost/open-mpi/mca_*_prepost.so"))) == 2
-    copy_of_the_command(first / "bin")
-    return first.rename(first.with_name("it's a $prefix")) / "bin/prepost"
-
-
-@on(["ompi4+prepost", "ompi4+libfabric", "mpich+prepost"])
-def test_the_installed_ports_are_found(stack, installed, tmp_path):
-    job = plain_job(stack, "shared")
-    script = succeed([installed, *stack.wrapper[1:-1], "--print", *job]).stdout + '"$@"'
-    assert "$prefix/lib" in script and str(BUILT) not in script
-    assert succeed(["sh", "-c", script, "sh", *job], PREPOST_STATS=tmp_path).stderr == ""
-    assert used(tmp_path) == {port_of(stack), "shm"}

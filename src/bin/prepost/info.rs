@@ -1,4 +1,4 @@
-//! `prepost info`: the rails that an endpoint gets on this host, and why it gets no others.
+//! `prepost info`: the rails that an endpoint gets on this host, why it gets no others, and the MPIs.
 
 use std::process::ExitCode;
 
@@ -16,6 +16,8 @@ use prepost::{
 };
 use serde::Serialize;
 
+use crate::mpi;
+
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   prepost info
@@ -32,6 +34,7 @@ const NOT_SELECTED: &str = "PREPOST_RAILS does not select it";
 struct Report {
     rails: Vec<Used>,
     left_out: Vec<LeftOut>,
+    mpis: Vec<mpi::survey::Found>,
     /// Why no endpoint can be opened with these settings.
     error: Option<String>,
 }
@@ -49,12 +52,19 @@ struct LeftOut {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let report = survey(&Builder::default().settings()?);
+    let report = Report { mpis: mpi::survey::survey(), ..survey(&Builder::default().settings()?) };
     if args.json {
         println!("{}", serde_json::to_string(&report)?);
     } else {
         print("Rails", report.rails.iter().map(|rail| (&rail.name, &rail.description)));
         print("Left out", report.left_out.iter().map(|rail| (&rail.name, &rail.reason)));
+        let describe = |mpi: &mpi::survey::Found| {
+            let port = mpi.port.map_or("no port fits".into(), |port| format!("port {port}"));
+            let reason = mpi.reason.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
+            format!("{}, {port}{reason}", mpi.launcher.escape_debug())
+        };
+        let texts: Vec<_> = report.mpis.iter().map(describe).collect();
+        print("MPIs on the PATH", report.mpis.iter().map(|mpi| &mpi.name).zip(&texts));
     }
     report.error.map_or(Ok(ExitCode::SUCCESS), |error| Err(anyhow::Error::msg(error)))
 }

@@ -11,6 +11,7 @@ mod pattern;
 mod perf;
 mod plot;
 mod procfs;
+mod reference;
 mod reg;
 mod run;
 mod settings;
@@ -24,7 +25,7 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Measure, launch and inspect programs that pass messages with prepost.
 #[derive(Parser)]
@@ -43,7 +44,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// List the rails that an endpoint gets here, those left out, and why.
+    /// List the rails and the MPIs that prepost can use here, those that it cannot, and why.
     Info(info::Args),
     /// Under a launcher: connect every pair of hosts, and report the slow and unreachable ones.
     Check(check::Args),
@@ -65,6 +66,10 @@ enum Command {
     Lab(lab::Args),
     /// Test the engine with random traffic and faults, in a simulation that replays by seed.
     Sim(sim::Args),
+    /// Print the completions for a shell.
+    Completions(reference::Completions),
+    /// Write the manual pages.
+    Manual(reference::Manual),
 }
 
 fn main() -> ExitCode {
@@ -89,6 +94,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Settings(args) => settings::run(args),
         Command::Lab(args) => lab::run(args),
         Command::Sim(args) => sim::run(args),
+        Command::Completions(args) => reference::completions(args, Cli::command()),
+        Command::Manual(args) => reference::manual(args, Cli::command()),
     }
 }
 

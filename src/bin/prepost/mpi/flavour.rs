@@ -42,7 +42,7 @@ impl Flavour {
     }
 }
 
-fn is_mpiexec(program: &OsStr) -> bool {
+pub fn is_mpiexec(program: &OsStr) -> bool {
     let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
     ["mpiexec", "mpirun", "orterun"].contains(&name.split('.').next().unwrap_or(""))
         && !name.ends_with(".sh")

@@ -25,15 +25,22 @@ pub fn find(library: &str) -> Result<PathBuf> {
     places.extend(program.ancestors().nth(2).map(|prefix| prefix.join("lib/prepost")));
     let found = places.iter().find(|place| place.join(library).is_file()).with_context(|| {
         let places: Vec<_> = places.iter().map(|place| place.display().to_string()).collect();
-        format!(
-            "{library} is not in {}; run scripts/install-provider in prepost's source",
-            places.join(" or ")
-        )
+        format!("{library} is not in {}; {}", places.join(" or "), remedy(&program))
     })?;
     let found = path::absolute(found)?;
     let listable = !found.as_os_str().as_encoded_bytes().contains(&b':');
     ensure!(listable, "{} has a colon, so it cannot go in a search path", found.display());
     Ok(found)
+}
+
+/// `cargo install` installs only the command, and keeps the source that it was built from.
+fn remedy(program: &Path) -> String {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts/install");
+    let prefix = program.ancestors().nth(2).filter(|it| program.starts_with(it.join("bin")));
+    let words = prefix
+        .filter(|_| script.is_file())
+        .and_then(|prefix| shlex::try_join([script.to_str()?, prefix.to_str()?]).ok());
+    words.map_or("run scripts/install in prepost's source".into(), |it| format!("run: {it}"))
 }
 
 /// A directory of components for Open MPI.

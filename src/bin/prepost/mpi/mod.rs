@@ -5,6 +5,7 @@ mod flavour;
 mod libraries;
 mod open_mpi;
 mod ports;
+pub mod survey;
 mod usage_check;
 
 use std::{

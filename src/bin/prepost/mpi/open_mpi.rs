@@ -92,6 +92,10 @@ impl OpenMpi {
         Ok(())
     }
 
+    pub fn has_libfabric(&self) -> bool {
+        output_of(&mut self.info()).0.lines().any(|line| line.starts_with("mca:mtl:ofi:"))
+    }
+
     fn info(&self) -> Command {
         let mut info = Command::new(&self.info);
         for (name, value) in &self.options {

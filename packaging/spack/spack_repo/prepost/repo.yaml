@@ -1,0 +1,3 @@
+repo:
+  namespace: prepost
+  api: v2.0
