@@ -59,3 +59,19 @@ test_ports() {
     # Where a test names no rail, nothing listens on a real interface.
     PREPOST_RAILS=shm pytest "${selection[@]}" "$@"
 }
+
+# Puts the stand-in for the CUDA driver where programs find it.
+need_cuda_stand_in() {
+    need_cuda_header
+    mkdir -p "$CARGO_TARGET_DIR/stand-in"
+    cc -O2 -Wall -Wextra -Werror -shared -fPIC -pthread -Wl,-soname,libcuda.so.1 -Wl,-Bsymbolic \
+        -isystem "$CUDA_INCLUDE" tests/gpu/stand_in.c -o "$CARGO_TARGET_DIR/stand-in/libcuda.so.1"
+    export LD_LIBRARY_PATH=$CARGO_TARGET_DIR/stand-in${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+}
+
+# Sets CUDA_INCLUDE to the directory of NVIDIA's cuda.h.
+need_cuda_header() {
+    need_pip nvidia-cuda-runtime-cu12==12.9.79
+    CUDA_INCLUDE=$(echo "$TOOLS"/python/lib/python3*/site-packages/nvidia/cuda_runtime/include)
+    export CUDA_INCLUDE
+}

@@ -56,6 +56,7 @@
 //! | start many processes, and learn their ranks | [`Job`] |
 //! | share an endpoint among threads or async tasks | [`Handle`], [`Driver`] |
 //! | put, get and update a peer's memory | [`Regions`], [`Endpoint::put`], [`Endpoint::fetch`] |
+//! | send and receive GPU memory | [`cuda`] |
 //! | hear of peers that join or leave | [`PeerEvent`] |
 //! | choose rails and bound memory | [`Builder`], [`limits`] |
 //! | put an MPI on top | [`Context`], [`Descriptor`], [`Packing`] |
@@ -75,6 +76,7 @@ mod address;
 mod callbacks;
 mod channel;
 mod credit;
+pub mod cuda;
 mod endpoint;
 mod error;
 mod handle;
@@ -105,8 +107,8 @@ pub use ids::{Key, PeerId, Tag};
 pub use job::{Job, LaunchError};
 pub use memory::{Descriptor, Packing, Segment, SharedBuffer, Unmappings};
 pub use protocol::{
-    Buffer, Claim, Completion, Context, Envelope, Filter, Level, OneSidedStats, PeerEvent,
-    PeerStatus, Protocols, RailStats, Request, Stats, To,
+    Buffer, Claim, Completion, Context, DeviceStats, Envelope, Filter, Level, OneSidedStats,
+    PeerEvent, PeerStatus, Protocols, RailStats, Request, Stats, To,
 };
 pub use rail::AdapterWork;
 pub use region::{Element, Operation, Place, Region, Regions, Rights, Scalar};

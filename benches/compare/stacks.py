@@ -106,8 +106,12 @@ def build_on_c_interface(source: Path) -> Path:
     soname = BUILT / "libprepost.so.0"
     if not soname.is_symlink():
         soname.symlink_to("libprepost_c.so")
-    include = Path(__file__).resolve().parents[2] / "ports/c/include"
-    return build(source, options=[f"-I{include}", str(soname), f"-Wl,-rpath,{BUILT}"])
+    header = Path(__file__).resolve().parents[2] / "ports/c/include/prepost.h"
+    # A program is built again when an option changes.
+    version = f"-DHEADER={hashlib.sha256(header.read_bytes()).hexdigest()}"
+    return build(
+        source, options=[f"-I{header.parent}", version, str(soname), f"-Wl,-rpath,{BUILT}"]
+    )
 
 
 def mpiexec(

@@ -4,6 +4,7 @@ mod atomics;
 mod borrowing;
 mod closing;
 mod completion;
+mod device;
 mod one_sided;
 mod peers;
 mod receiving;

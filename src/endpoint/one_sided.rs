@@ -170,6 +170,16 @@ impl<R: RailSet> Endpoint<R> {
         self.start_copy(Kind::Get, from.into(), memory, Buffer::None)
     }
 
+    /// As [`put_raw`](Self::put_raw), for any kind of buffer. One with callbacks goes in frames.
+    pub fn put_described(&mut self, to: impl Into<Place>, bytes: Descriptor) -> Result<Request> {
+        self.start_copy(Kind::Put, to.into(), bytes, Buffer::None)
+    }
+
+    /// As [`get_raw`](Self::get_raw), for any kind of buffer. One with callbacks is filled from frames.
+    pub fn get_described(&mut self, from: impl Into<Place>, buffer: Descriptor) -> Result<Request> {
+        self.start_copy(Kind::Get, from.into(), buffer, Buffer::None)
+    }
+
     fn start_copy(
         &mut self,
         kind: Kind,

@@ -18,7 +18,7 @@ impl<R: RailSet> Endpoint<R> {
     ///
     /// After [`Error::TimedOut`] no message was taken, though `buffer` may have been written. One
     /// that was still arriving goes on doing so, and is there for the next receive.
-    #[inline]
+    #[inline(always)]
     pub fn recv(
         &mut self,
         filter: impl Into<Filter>,
@@ -176,7 +176,7 @@ impl<R: RailSet> Endpoint<R> {
         }
     }
 
-    fn post_bufferless(
+    pub(super) fn post_bufferless(
         &mut self,
         wanted: (Filter, Prospect),
         notify: Notify,

@@ -1,7 +1,7 @@
 //! Where a request's bytes are: in one piece of memory, in several, or behind callbacks.
 #![allow(unsafe_code)]
 
-use std::{fmt, task::Poll};
+use std::{cell::RefMut, fmt, task::Poll};
 
 use super::{
     Segment, Span, SpanMut,
@@ -13,7 +13,7 @@ use crate::{Result, limits};
 pub trait Payload: Copy {
     /// How many there are.
     fn size(self) -> usize;
-    /// Fills `out` with those from `offset` on. Returns false if a callback has panicked instead.
+    /// Fills `out` with those from `offset` on. Returns false if a callback has failed instead.
     fn copy_out(self, offset: usize, out: SpanMut<'_>) -> bool;
 }
 
@@ -128,6 +128,12 @@ impl Descriptor {
     #[inline]
     pub(crate) fn is_packed(&self) -> bool {
         matches!(self.layout.as_deref(), Some(Layout::Packed(_)))
+    }
+
+    /// Its callbacks, if they are those of a `P`.
+    pub(crate) fn packing<P: Packing>(&self) -> Option<RefMut<'_, P>> {
+        let Some(Layout::Packed(packed)) = self.layout.as_deref() else { return None };
+        packed.downcast()
     }
 
     /// Whether the `len` bytes at `offset` can be copied out now.

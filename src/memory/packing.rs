@@ -2,7 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::{
-    cell::{Cell, RefCell},
+    any::Any,
+    cell::{Cell, RefCell, RefMut},
     ops::Range,
     task::Poll,
 };
@@ -18,7 +19,7 @@ use crate::{Error, Result, callbacks};
 ///
 /// If a method panics, its request fails. If that is [`pack`](Self::pack), the peer is lost too,
 /// since a frame has been promised to it.
-pub trait Packing: Send {
+pub trait Packing: Send + Any {
     /// For a send: whether `range` can be packed now. If not, the engine asks again at each poll,
     /// so this is where to start bringing the bytes to the host.
     fn prepare(&mut self, _range: Range<usize>) -> bool {
@@ -30,6 +31,12 @@ pub trait Packing: Send {
     /// # Safety
     /// `frame` is writable during the call. A peer may have it mapped, so make no reference to it.
     unsafe fn pack(&mut self, offset: usize, frame: Segment);
+
+    /// Asked after each [`pack`](Self::pack). If that could not fill its frame, the peer is lost as
+    /// after a panic, and receives nothing of the message. [`finish`](Self::finish) gives the cause.
+    fn has_failed(&self) -> bool {
+        false
+    }
 
     /// For a receive: takes the bytes of `frame`, which belong at `offset`. The frame is used again
     /// at once, so a copy that finishes later must start from memory of the callee's own.
@@ -66,13 +73,21 @@ impl Packed {
         result
     }
 
+    pub fn downcast<P: Packing>(&self) -> Option<RefMut<'_, P>> {
+        RefMut::filter_map(self.packing.borrow_mut(), |it| (it as &mut dyn Any).downcast_mut()).ok()
+    }
+
     pub fn prepare(&self, range: Range<usize>) -> bool {
         range.is_empty() || self.call(|packing| packing.prepare(range)).unwrap_or(true)
     }
 
     pub fn pack(&self, offset: usize, frame: SpanMut<'_>) -> bool {
-        // SAFETY: the span is writable, and outlives the call.
-        frame.is_empty() || self.call(|it| unsafe { it.pack(offset, frame.segment()) }).is_some()
+        let pack = |it: &mut dyn Packing| {
+            // SAFETY: the span is writable, and outlives the call.
+            unsafe { it.pack(offset, frame.segment()) };
+            !it.has_failed()
+        };
+        frame.is_empty() || self.call(pack) == Some(true)
     }
 
     pub fn unpack(&self, offset: usize, frame: Span<'_>) -> usize {

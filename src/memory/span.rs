@@ -71,7 +71,8 @@ impl<'a> Span<'a> {
         Self { len: count.min(self.len), ..self }
     }
 
-    pub(super) fn segment(self) -> Segment {
+    /// Its address and length, for whoever copies without a reference.
+    pub fn segment(self) -> Segment {
         Segment { ptr: self.ptr.cast_mut(), len: self.len }
     }
 
@@ -122,7 +123,8 @@ impl<'a> SpanMut<'a> {
         Self { len: count.min(self.len), ..self }
     }
 
-    pub(super) fn segment(&self) -> Segment {
+    /// As [`Span::segment`].
+    pub fn segment(&self) -> Segment {
         Segment { ptr: self.ptr, len: self.len }
     }
 

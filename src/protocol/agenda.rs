@@ -12,7 +12,9 @@ pub struct Agenda {
     pub scheduled: Vec<PeerId>,
     /// The peers that were asked to move bytes which we could read ourselves.
     pub helpers: Vec<PeerId>,
-    /// When those were last looked at.
+    /// The parts that a GPU is copying from a peer's, by their tokens.
+    pub importing: Vec<(PeerId, u32)>,
+    /// When the helpers were last looked at.
     pub last_look: Duration,
     /// The peers whose deferred messages are fetched only at the next tick.
     pub unfetched: BTreeSet<PeerId>,

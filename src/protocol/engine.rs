@@ -186,6 +186,9 @@ impl<R: RailSet> Engine<R> {
             matcher.fetched(requests, id);
             any = true;
         }
+        if !self.shared.agenda.importing.is_empty() {
+            any |= bulk::poll_imports(&mut self.shared, &mut self.peers);
+        }
         any
     }
 

@@ -24,6 +24,7 @@ mod request;
 mod select;
 mod send;
 
+pub use bulk::DeviceStats;
 #[cfg(feature = "internals")]
 pub use diagnosis::{Audit, ChannelAudit};
 pub use diagnosis::{Protocols, RailStats, Stats};

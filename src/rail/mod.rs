@@ -299,6 +299,11 @@ pub trait Rail {
         false
     }
 
+    /// Whether the peer still lets us read its memory, as it does until it closes the link.
+    fn may_read(&mut self, _link: LinkId) -> bool {
+        true
+    }
+
     /// Copies between `local`, which is not empty, and as many bytes at `remote`. The address in
     /// `remote` may have been advanced within what the peer exposed. A frame committed after a
     /// write has ended lands after the written bytes.

@@ -160,6 +160,7 @@ impl Rail for Rails {
         fn ring_commit(len: usize);
         fn unexpose(exposed: Remote);
         fn recall_writes() -> bool;
+        fn may_read() -> bool;
         fn drop_writes(exposed: Remote) -> bool;
         fn cut_short(token: u32) -> bool;
     }

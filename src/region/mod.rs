@@ -21,6 +21,7 @@ pub use table::Regions;
 
 use crate::{
     Error, Key, PeerId, Refusal, Result, Segment,
+    cuda::Device,
     memory::{Span, SpanMut, steady::Promise},
     wire::Extent,
 };
@@ -77,9 +78,45 @@ struct Memory {
     /// What `segment` points into, unless the region is raw. Untouched until it is given back.
     owned: Option<Vec<u8>>,
     withdrawn: Arc<AtomicBool>,
+    /// The GPU that it is on. Then only the driver touches it, and no rail.
+    device: Option<&'static Device>,
 }
 
 impl Memory {
+    /// Copies as much of `part` as fits in `to`.
+    ///
+    /// # Safety
+    /// The part is of this memory, which allows reads, and the table is locked.
+    #[inline]
+    unsafe fn read(&self, part: Segment, mut to: SpanMut<'_>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.device {
+                None => _ = to.copy_from(Span::new(part.ptr, part.len)),
+                Some(device) => device.copy(part.ptr, to.segment().ptr, part.len.min(to.len()))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies as much of `from` as fits in `part`.
+    ///
+    /// # Safety
+    /// As for [`read`](Self::read), for writes.
+    #[inline]
+    unsafe fn write(&self, part: Segment, from: Span<'_>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.device {
+                None => _ = SpanMut::new(part.ptr, part.len).copy_from(from),
+                Some(device) => {
+                    device.copy(from.segment().ptr, part.ptr, part.len.min(from.len()))?
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn part(&self, extent: Extent) -> Result<Segment, Refusal> {
         // The base may be null, so the pointer is made from the address.
         let start = self.segment.ptr.expose_provenance().wrapping_add(extent.offset as usize);
@@ -143,8 +180,7 @@ impl Region {
         let part = self.part(offset, into.len())?;
         let _table = self.entry.regions.lock();
         // SAFETY: the part lies within the region's memory, and the lock keeps other threads out.
-        SpanMut::from(into).copy_from(unsafe { Span::new(part.ptr, part.len) });
-        Ok(())
+        unsafe { self.memory.read(part, into.into()) }
     }
 
     /// Copies `bytes` to `offset`, whatever the rights of peers.
@@ -152,8 +188,7 @@ impl Region {
         let part = self.part(offset, bytes.len())?;
         let _table = self.entry.regions.lock();
         // SAFETY: as in `read`.
-        unsafe { SpanMut::new(part.ptr, part.len) }.copy_from(bytes.into());
-        Ok(())
+        unsafe { self.memory.write(part, bytes.into()) }
     }
 
     /// Takes the region out of its table, which frees its key. Later operations are refused.

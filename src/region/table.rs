@@ -10,6 +10,7 @@ use hashbrown::HashMap;
 use super::{Atomic, Entry, Extent, Key, Lease, Memory, Region, Rights, arithmetic};
 use crate::{
     Error, Refusal, Result, Segment,
+    cuda::{Device, Layout},
     memory::{Span, SpanMut, steady::Promise},
 };
 
@@ -40,7 +41,7 @@ impl Regions {
         key: Option<Key>,
     ) -> Result<Region> {
         let segment = Segment { ptr: memory.as_mut_ptr(), len: memory.len() };
-        self.insert(segment, Some(memory), rights, key)
+        self.insert(segment, (Some(memory), None), rights, key)
     }
 
     /// As [`register`](Self::register), for memory that the caller keeps.
@@ -61,13 +62,29 @@ impl Regions {
         if memory.ptr.addr().checked_add(memory.len).is_none() {
             return Err(Error::Invalid("the region runs past the end of the address space"));
         }
-        self.insert(memory, None, rights, key)
+        self.insert(memory, (None, None), rights, key)
+    }
+
+    /// As [`register_raw`](Self::register_raw), for device or managed memory. The endpoint that serves
+    /// an operation copies frame by frame, and waits for each copy. Atomics are atomic among
+    /// themselves, and not against kernels.
+    ///
+    /// # Safety
+    /// As for `register_raw`.
+    pub unsafe fn register_device(
+        &self,
+        memory: Segment,
+        rights: Rights,
+        key: Option<Key>,
+    ) -> Result<Region> {
+        let device = Layout::new([memory.into()])?.map(|layout| layout.device());
+        self.insert(memory, (None, device), rights, key)
     }
 
     fn insert(
         &self,
         segment: Segment,
-        owned: Option<Vec<u8>>,
+        (owned, device): (Option<Vec<u8>>, Option<&'static Device>),
         rights: Rights,
         key: Option<Key>,
     ) -> Result<Region> {
@@ -84,9 +101,10 @@ impl Regions {
                 }
             },
         };
-        let memory = Arc::new(Memory { segment, rights, owned, withdrawn: Arc::default() });
+        let memory = Arc::new(Memory { segment, rights, owned, withdrawn: Arc::default(), device });
         table.regions.insert(key.0, memory.clone());
-        let promise = (!segment.ptr.is_null()).then(|| Promise::new(segment)).into();
+        let promise =
+            (!segment.ptr.is_null() && device.is_none()).then(|| Promise::new(segment)).into();
         let entry = Entry { regions: self.clone(), key, listed: true.into(), promise };
         Ok(Region { entry, memory })
     }
@@ -96,7 +114,8 @@ impl Regions {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Checks an access, and runs `access` on its bytes, which allow `needed` until it returns.
+    /// Checks an access to host memory, and runs `access` on its bytes, which allow `needed` until it
+    /// returns.
     pub(crate) fn access<T>(
         &self,
         extent: Extent,
@@ -104,23 +123,54 @@ impl Regions {
         access: impl FnOnce(Segment) -> T,
     ) -> Result<T, Refusal> {
         let table = self.lock();
-        Ok(access(table.find(extent.key, needed)?.part(extent)?))
+        Ok(access(table.on_host(extent.key, needed)?.part(extent)?))
+    }
+
+    /// Checks an access to any memory, and runs `copy` on its bytes from the `at`th on.
+    #[inline]
+    fn copy<T>(
+        &self,
+        (extent, at): (Extent, u64),
+        needed: Rights,
+        copy: impl FnOnce(&Memory, Segment) -> Result<T>,
+    ) -> Result<T, Refusal> {
+        let table = self.lock();
+        let memory = table.find(extent.key, needed)?;
+        let Segment { ptr, len } = memory.part(extent)?;
+        let at = len.min(at as usize);
+        copy(memory, Segment { ptr: ptr.wrapping_add(at), len: len - at }).map_err(|error| {
+            crate::log!(warn, "a peer's operation on a region has failed: {error}");
+            Refusal::Device
+        })
     }
 
     /// Copies as much of `extent` as fits in `to`.
-    pub(crate) fn read(&self, extent: Extent, mut to: SpanMut<'_>) -> Result<(), Refusal> {
-        self.access(extent, Rights::Read, |part| {
-            // SAFETY: `access` has checked that the part may be read.
-            to.copy_from(unsafe { Span::new(part.ptr, part.len) });
+    pub(crate) fn read(&self, extent: Extent, to: SpanMut<'_>) -> Result<(), Refusal> {
+        // SAFETY: `copy` has checked that the part may be read.
+        self.copy((extent, 0), Rights::Read, |memory, part| unsafe { memory.read(part, to) })
+    }
+
+    /// Shows `look` up to `most` bytes of `extent`, from the `at`th on.
+    pub(crate) fn look<T>(
+        &self,
+        (extent, at): (Extent, u64),
+        most: usize,
+        look: impl FnOnce(Span<'_>) -> T,
+    ) -> Result<T, Refusal> {
+        // SAFETY: as in `read`.
+        self.copy((extent, at), Rights::Read, |memory, part| unsafe {
+            if memory.device.is_none() {
+                return Ok(look(Span::new(part.ptr, part.len).first(most)));
+            }
+            let mut bytes = vec![0; part.len.min(most)];
+            memory.read(part, bytes[..].as_mut().into()).map(|()| look(bytes[..].into()))
         })
     }
 
     /// Copies as much of `from` as fits to the `at`th byte of `extent`.
     pub(crate) fn write(&self, extent: Extent, at: u64, from: Span<'_>) -> Result<(), Refusal> {
-        self.access(extent, Rights::Write, |part| {
-            // SAFETY: `access` has checked that the part may be written.
-            unsafe { SpanMut::new(part.ptr, part.len) }.skip(at as usize).copy_from(from);
-        })
+        // SAFETY: `copy` has checked that the part may be written.
+        self.copy((extent, at), Rights::Write, |memory, part| unsafe { memory.write(part, from) })
     }
 
     /// Applies `atomic` from the `at`th byte of `extent` on, to as many elements as `values`
@@ -136,19 +186,31 @@ impl Regions {
         if !(Extent { offset: at, len: values.len() as u64, ..extent }).fits(extent.len) {
             return Err(Refusal::OutOfRange);
         }
-        self.access(extent, atomic.needs(), |part| {
-            // SAFETY: the elements lie within the part, which allows what the operation needs.
-            unsafe { arithmetic::apply(atomic, part.ptr.add(at as usize), values, comparands) }
+        // SAFETY: the elements lie within the part, which allows what the operation needs.
+        self.copy((extent, at), atomic.needs(), |memory, part| unsafe {
+            if memory.device.is_none() {
+                arithmetic::apply(atomic, part.ptr, values, comparands);
+                return Ok(());
+            }
+            let mut elements = vec![0; values.len()];
+            memory.read(part, elements[..].as_mut().into())?;
+            arithmetic::apply(atomic, elements.as_mut_ptr(), values, comparands);
+            if elements == values { Ok(()) } else { memory.write(part, elements[..].into()) }
         })
     }
 
     /// Holds the region under `key` for an adapter, if it allows `needed`.
     pub(crate) fn lease(&self, key: u64, needed: Rights) -> Result<Lease, Refusal> {
-        Ok(Lease(self.lock().find(key, needed)?.clone()))
+        Ok(Lease(self.lock().on_host(key, needed)?.clone()))
     }
 }
 
 impl Table {
+    /// For a rail, whose operation then goes in packets instead.
+    fn on_host(&self, key: u64, needed: Rights) -> Result<&Arc<Memory>, Refusal> {
+        Some(self.find(key, needed)?).filter(|it| it.device.is_none()).ok_or(Refusal::Device)
+    }
+
     fn find(&self, key: u64, needed: Rights) -> Result<&Arc<Memory>, Refusal> {
         let memory = self.regions.get(&key).ok_or(Refusal::UnknownKey)?;
         if memory.rights.allow(needed) { Ok(memory) } else { Err(Refusal::Forbidden) }

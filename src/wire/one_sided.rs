@@ -99,8 +99,16 @@ impl Field for Refusal {
     fn read(frame: &impl Source, at: &mut usize) -> Result<Self, Malformed> {
         use Refusal::*;
         let code = u8::read(frame, at)?;
-        let all =
-            [UnknownKey, OutOfRange, Forbidden, UnknownRegister, ReadOnly, BadValue, OtherUser];
+        let all = [
+            UnknownKey,
+            OutOfRange,
+            Forbidden,
+            UnknownRegister,
+            ReadOnly,
+            BadValue,
+            OtherUser,
+            Device,
+        ];
         all.into_iter().find(|&reason| reason as u8 == code).ok_or(Malformed::Kind)
     }
 

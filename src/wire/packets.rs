@@ -64,6 +64,8 @@ packets! {
         5 More { offset: u32 },
         /// Bytes of a part that was asked for. With no bytes: the rest is not needed and will not come.
         6 Data { part: u32, offset: u64 },
+        /// In place of a part's bytes, what lets the receiver copy them from the sender's GPU.
+        31 Handle { part: u32 },
     }
 }
 
@@ -117,6 +119,8 @@ packets! {
         28 Declined { serial: u32, reason: Refusal },
         /// The revocable message that was begun last counts as never sent.
         29 Withdraw,
+        /// As `Ask`, for the first `len` bytes. A `Handle` that is good in `process` will do too.
+        30 AskHandle { send: u64, part: u32, len: u64, process: u64 },
     }
 }
 

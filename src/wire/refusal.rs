@@ -25,4 +25,7 @@ pub enum Refusal {
     /// The target's registers are written only by its own user on its own host.
     #[error("only its own user on its own host may write, unless it has PREPOST_OPEN_REGISTERS=on")]
     OtherUser,
+    /// The region is on a GPU, and a copy there failed. It may be partly written.
+    #[error("a copy on its GPU failed")]
+    Device,
 }

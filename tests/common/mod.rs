@@ -3,8 +3,10 @@
 //! A test binary includes it with `#[path = "../common/mod.rs"] mod common;`.
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part of this module")]
 
+pub mod cuda;
 mod endpoint;
 mod line;
+pub mod messages;
 mod pattern;
 mod process;
 mod usage;

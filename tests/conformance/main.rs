@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod completion;
+mod device;
 mod matching;
 mod memory;
 mod one_sided;
@@ -45,17 +46,29 @@ macro_rules! with_scenarios_and {
     };
 }
 
+/// Calls it with the scenarios that need a CUDA driver.
+macro_rules! with_device_scenarios {
+    ($then:ident $($given:tt)*) => {
+        $then!($($given)*;
+            device::every_kind_of_memory_meets_every_other,
+            device::more_requests_than_staging_buffers_all_complete,
+            device::puts_gets_and_atomics_reach_any_region_from_any_memory
+        );
+    };
+}
+
 macro_rules! dispatch {
-    (; $($file:ident::$scenario:ident),*) => {
-        async fn play<R: RailSet>(scenario: &str, side: &Side<'_, R>) {
+    ($name:ident, $otherwise:expr; $($file:ident::$scenario:ident),*) => {
+        async fn $name<R: RailSet>(scenario: &str, side: &Side<'_, R>) {
             match scenario {
                 $(stringify!($scenario) => $file::$scenario(side).await,)*
-                _ => unreachable!(),
+                _ => $otherwise(scenario, side).await,
             }
         }
     };
 }
-with_scenarios!(dispatch);
+with_scenarios!(dispatch play, play_on_device);
+with_device_scenarios!(dispatch play_on_device, async |_, _| unreachable!());
 
 macro_rules! tests {
     ($attribute:meta, $settings:expr, $rig:expr; $($file:ident::$scenario:ident),*) => {
@@ -132,3 +145,24 @@ verbs!(
 verbs!(verbs_restless, &crate::common::on_device("single_copy=write idle=10ms"));
 verbs!(soft_roce_two_rails, "rails=verbs:rxe0,verbs:rxe1");
 verbs!(soft_roce_with_tcp, "rails=verbs:rxe0,tcp:lo");
+
+/// `scripts/test cuda` and `scripts/test gpu` run these.
+mod cuda {
+    macro_rules! on_device {
+        ($name:ident, $settings:expr, $rig:expr) => {
+            mod $name {
+                use crate::Rig;
+                with_device_scenarios!(tests ignore = "needs a CUDA driver", $settings, $rig);
+            }
+        };
+    }
+
+    on_device!(to_self, "rails=shm", Rig::Loopback);
+    on_device!(sim_three_rails, "", Rig::Simulated(3));
+    on_device!(shm, "rails=shm", Rig::Processes);
+    on_device!(shm_packets, "rails=shm single_copy=off", Rig::Processes);
+    on_device!(shm_cramped, "rails=shm rings=0 window_limit=4 budget=0", Rig::Processes);
+    on_device!(tcp, "rails=tcp:lo", Rig::Processes);
+    on_device!(two_tcp, "rails=tcp:lo,tcp:lo", Rig::Processes);
+    on_device!(soft_roce_one_rail, "rails=verbs:rxe0", Rig::SlowProcesses);
+}

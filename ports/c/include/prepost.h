@@ -34,6 +34,9 @@
 // Room for the text form of any address, with its terminator.
 #define PREPOST_ADDRESS_TEXT 160
 
+// The memory is CUDA's. Finish the kernels that use it first. The driver is loaded on first use.
+#define PREPOST_CUDA 256
+
 // The message has no tag, and only a receive with this flag takes it.
 #define PREPOST_UNTAGGED 1
 
@@ -179,6 +182,12 @@ typedef struct {
     // `len` bytes behind callbacks, which are given `state`.
     const prepost_packing *packing;
     void *state;
+    // PREPOST_CUDA if `data` or the pieces are device, managed or pinned memory, and otherwise 0.
+    uint64_t flags;
+    // Only with that flag: `data` is the first of so many blocks, each of `len` bytes, which begin
+    // `stride` bytes apart. 0 stands for one.
+    size_t blocks;
+    ptrdiff_t stride;
 } prepost_buffer;
 
 // What is known of a message besides its payload.
@@ -399,6 +408,10 @@ prepost_status prepost_next_peer_event(prepost_endpoint *endpoint,
                                        prepost_peer_event *event,
                                        int64_t timeout);
 
+// PREPOST_CUDA for device or managed memory and 0 for any other, for a caller that has not been told.
+// It costs a call of the driver, and does not load that.
+uint64_t prepost_memory_kind(const void *data);
+
 // Sends a message, and blocks until its buffer is free. One that is long, or past the receiver's
 // budget, waits for its receive. Only a send with no timeout can go in a single copy.
 prepost_status prepost_send(prepost_endpoint *endpoint,
@@ -550,7 +563,8 @@ prepost_status prepost_descriptor(prepost_endpoint *endpoint, int *descriptor);
 prepost_status prepost_arm(prepost_endpoint *endpoint, int *milliseconds);
 
 // Opens memory to peers, which reach it by `*key` whenever the endpoint is polled. Pass the key that
-// you want there, or PREPOST_RANDOM_KEY. The memory must stay mapped until it is deregistered.
+// you want there, or PREPOST_RANDOM_KEY. For a GPU's memory, add PREPOST_CUDA to the rights.
+// The memory must stay mapped until it is deregistered.
 prepost_status prepost_register(prepost_endpoint *endpoint,
                                 void *data,
                                 size_t len,
@@ -587,16 +601,14 @@ prepost_status prepost_try_put(prepost_endpoint *endpoint,
 // has applied or refused it, after the earlier ones on that peer, and cannot be cancelled.
 prepost_status prepost_start_put(prepost_endpoint *endpoint,
                                  const prepost_place *to,
-                                 const void *data,
-                                 size_t len,
+                                 const prepost_buffer *buffer,
                                  void *context,
                                  prepost_request *request);
 
 // Starts a get, and gives PREPOST_STARTED.
 prepost_status prepost_start_get(prepost_endpoint *endpoint,
                                  const prepost_place *from,
-                                 void *data,
-                                 size_t len,
+                                 const prepost_buffer *buffer,
                                  void *context,
                                  prepost_request *request);
 

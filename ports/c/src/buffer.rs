@@ -7,7 +7,11 @@ use std::{
     task::Poll,
 };
 
-use prepost::{Descriptor, Error, Packing, Result, Segment, limits};
+use prepost::{
+    Descriptor, Error, Packing, Result, Segment,
+    cuda::{self, Rows},
+    limits,
+};
 
 use crate::{
     status::{PREPOST_OK, PREPOST_STARTED, prepost_status},
@@ -54,9 +58,25 @@ pub struct prepost_buffer {
     /// `len` bytes behind callbacks, which are given `state`.
     pub packing: *const prepost_packing,
     pub state: *mut c_void,
+    /// PREPOST_CUDA if `data` or the pieces are device, managed or pinned memory, and otherwise 0.
+    pub flags: u64,
+    /// Only with that flag: `data` is the first of so many blocks, each of `len` bytes, which begin
+    /// `stride` bytes apart. 0 stands for one.
+    pub blocks: usize,
+    pub stride: isize,
 }
 
 unsafe impl Growing for prepost_buffer {}
+
+/// The memory is CUDA's. Finish the kernels that use it first. The driver is loaded on first use.
+pub const PREPOST_CUDA: u64 = 256;
+
+/// PREPOST_CUDA for device or managed memory and 0 for any other, for a caller that has not been told.
+/// It costs a call of the driver, and does not load that.
+#[unsafe(no_mangle)]
+pub extern "C" fn prepost_memory_kind(data: *const c_void) -> u64 {
+    if cuda::classify(data.cast()).is_for_device() { PREPOST_CUDA } else { 0 }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Use {
@@ -66,7 +86,22 @@ pub enum Use {
 
 pub unsafe fn describe(buffer: *const prepost_buffer, purpose: Use) -> Result<Descriptor> {
     let buffer = structs::read(buffer)?;
+    let on_device = buffer.flags == PREPOST_CUDA && buffer.packing.is_null();
+    if !on_device && buffer.flags != 0 || buffer.blocks > 1 && (!on_device || buffer.data.is_null())
+    {
+        return Err(Error::Invalid(
+            "a buffer's flag is PREPOST_CUDA, which `blocks` need and `packing` excludes",
+        ));
+    }
     match (buffer.data.is_null(), buffer.pieces.is_null(), buffer.packing.is_null()) {
+        (_, true, true) if on_device && buffer.piece_count == 0 => {
+            let first = segment(buffer.data, buffer.len)?;
+            cuda::describe([Rows::new(first, buffer.stride, buffer.blocks.max(1))])
+        }
+        (true, false, true) if on_device => {
+            let pieces = slice::from_raw_parts(buffer.pieces, buffer.piece_count);
+            cuda::describe(pieces.iter().map(|&piece| piece.into()))
+        }
         (_, true, true) if buffer.piece_count == 0 => {
             Descriptor::pieces(&[segment(buffer.data, buffer.len)?])
         }

@@ -5,9 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use prepost::{Error, Key, PeerId, Place, Result, Rights};
+use prepost::{Error, Key, PeerId, Place, Regions, Result, Rights};
 
 use crate::{
+    buffer::{PREPOST_CUDA, Use, describe, prepost_buffer},
     completion::{prepost_request, started},
     endpoint::prepost_endpoint,
     handles::{call, perform},
@@ -24,7 +25,8 @@ pub const PREPOST_WRITE: c_int = 2;
 pub const PREPOST_RANDOM_KEY: u64 = 0xffff_ffff_ffff_ffff;
 
 /// Opens memory to peers, which reach it by `*key` whenever the endpoint is polled. Pass the key that
-/// you want there, or PREPOST_RANDOM_KEY. The memory must stay mapped until it is deregistered.
+/// you want there, or PREPOST_RANDOM_KEY. For a GPU's memory, add PREPOST_CUDA to the rights.
+/// The memory must stay mapped until it is deregistered.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn prepost_register(
     endpoint: *mut prepost_endpoint,
@@ -35,7 +37,10 @@ pub unsafe extern "C" fn prepost_register(
 ) -> prepost_status {
     const RIGHTS: [Rights; 4] = [Rights::None, Rights::Read, Rights::Write, Rights::ReadWrite];
     perform(endpoint, |state| {
-        let (key, rights) = (out(key)?.assume_init_mut(), RIGHTS.get(rights as usize));
+        let on_device = rights as u64 & PREPOST_CUDA != 0;
+        let register = if on_device { Regions::register_device } else { Regions::register_raw };
+        let (key, rights) =
+            (out(key)?.assume_init_mut(), RIGHTS.get(rights as usize & !PREPOST_CUDA as usize));
         let rights =
             rights.ok_or(Error::Invalid("the rights are PREPOST_READ and PREPOST_WRITE"))?;
         let wanted = (*key != PREPOST_RANDOM_KEY).then_some(Key(*key));
@@ -43,7 +48,7 @@ pub unsafe extern "C" fn prepost_register(
         if let Some(key) = wanted.filter(|key| state.regions.contains_key(&key.0)) {
             return Err(Error::KeyInUse(key));
         }
-        let region = state.endpoint.regions().register_raw(segment(data, len)?, *rights, wanted)?;
+        let region = register(state.endpoint.regions(), segment(data, len)?, *rights, wanted)?;
         *key = region.key().0;
         state.regions.insert(*key, region);
         Ok(())
@@ -134,13 +139,12 @@ pub unsafe extern "C" fn prepost_try_put(
 pub unsafe extern "C" fn prepost_start_put(
     endpoint: *mut prepost_endpoint,
     to: *const prepost_place,
-    data: *const c_void,
-    len: usize,
+    buffer: *const prepost_buffer,
     context: *mut c_void,
     request: *mut prepost_request,
 ) -> prepost_status {
     call(endpoint, |state| {
-        let open = state.endpoint.put_raw(place(to)?, &[segment(data, len)?])?;
+        let open = state.endpoint.put_described(place(to)?, describe(buffer, Use::Send)?)?;
         started(state, open, context, request)
     })
 }
@@ -150,13 +154,12 @@ pub unsafe extern "C" fn prepost_start_put(
 pub unsafe extern "C" fn prepost_start_get(
     endpoint: *mut prepost_endpoint,
     from: *const prepost_place,
-    data: *mut c_void,
-    len: usize,
+    buffer: *const prepost_buffer,
     context: *mut c_void,
     request: *mut prepost_request,
 ) -> prepost_status {
     call(endpoint, |state| {
-        let open = state.endpoint.get_raw(place(from)?, &[segment(data, len)?])?;
+        let open = state.endpoint.get_described(place(from)?, describe(buffer, Use::Receive)?)?;
         started(state, open, context, request)
     })
 }

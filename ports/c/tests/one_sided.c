@@ -1,6 +1,8 @@
 /* The conformance suite's scenarios for regions and registers, through the C interface. */
 #include "pair.h"
 
+#define WHOLE(bytes, count) &SIZED(prepost_buffer, .data = bytes, .len = count)
+
 enum { KEY = 9, LEN = 400000, BOTH = PREPOST_READ | PREPOST_WRITE };
 
 static prepost_place *at(uint64_t key, uint64_t offset) {
@@ -31,10 +33,10 @@ static void copy_both_ways(void) {
     for (size_t len = 3; len <= 300000; len *= 10) {
         unsigned char *out = pattern(len, len), *in = malloc(len);
         OK(prepost_put(ep, at(KEY, 5), out, len, PREPOST_FOREVER));
-        STARTED(prepost_start_get(ep, at(KEY, 5), in, len, in, NULL));
+        STARTED(prepost_start_get(ep, at(KEY, 5), WHOLE(in, len), in, NULL));
         REQUIRE(next_completion().context == in && is_pattern(in, len, len));
         memset(in, 0, len);
-        STARTED(prepost_start_put(ep, at(KEY, 6), out, len, out, NULL));
+        STARTED(prepost_start_put(ep, at(KEY, 6), WHOLE(out, len), out, NULL));
         REQUIRE(next_completion().context == out);
         OK(prepost_get(ep, at(KEY, 6), in, len, PATIENCE));
         REQUIRE(is_pattern(in, len, len));
@@ -131,7 +133,7 @@ static void the_death_of_the_target_ends_every_operation(void) {
     if (!leads) raise(SIGKILL);
     REQUIRE(read(line, &key, 1) <= 0);
     line = -1;
-    STARTED(prepost_start_get(ep, at(KEY, 0), &key, 8, NULL, NULL));
+    STARTED(prepost_start_get(ep, at(KEY, 0), WHOLE(&key, 8), NULL, NULL));
     REQUIRE(next_completion().status == PREPOST_PEER_FAILED);
     FAILS(prepost_flush(ep, peer, PATIENCE), PREPOST_PEER_FAILED, "peer 0");
     OK(prepost_deregister(ep, KEY, PATIENCE));

@@ -6,7 +6,7 @@ use std::{
     ptr,
 };
 
-use prepost::limits;
+use prepost::{cuda, limits};
 
 use crate::{
     NAME,
@@ -55,10 +55,13 @@ struct Info {
 impl Info {
     /// The offer that follows `hints` as far as we can.
     fn offer(hints: &Self) -> Self {
-        let caps = capabilities(hints.caps) & CAPS;
+        // Only on request, since it takes the driver and a question to it for each buffer.
+        let wants_hmem = (hints.caps | hints.tx.caps | hints.rx.caps) & FI_HMEM != 0;
+        let hmem = if wants_hmem && cuda::gpus().is_ok() { FI_HMEM } else { 0 };
+        let caps = capabilities(hints.caps) & CAPS | hmem;
         let or = |hint, default| if hint == 0 { default } else { hint };
         let tx = fi_tx_attr {
-            caps: caps & TX_CAPS,
+            caps: caps & TX_CAPS | hmem,
             op_flags: hints.tx.op_flags & TX_FLAGS,
             msg_order: ORDER,
             inject_size: INJECT_SIZE,
@@ -68,7 +71,7 @@ impl Info {
             ..Default::default()
         };
         let rx = fi_rx_attr {
-            caps: caps & RX_CAPS,
+            caps: caps & RX_CAPS | hmem,
             op_flags: hints.rx.op_flags & RX_FLAGS,
             msg_order: ORDER,
             size: limits::POSTED_RECEIVES,
@@ -115,7 +118,7 @@ impl Info {
     fn meets(&self, hints: &Self) -> bool {
         let Self { tx, rx, endpoint, domain, .. } = self;
         let flags = [
-            (hints.caps | hints.tx.caps | hints.rx.caps, CAPS),
+            (hints.caps | hints.tx.caps | hints.rx.caps, CAPS | self.caps),
             (hints.domain.caps, domain.caps),
             (hints.tx.op_flags, tx.op_flags),
             (hints.rx.op_flags, rx.op_flags),

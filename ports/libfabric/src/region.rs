@@ -2,7 +2,7 @@
 
 use std::{ffi::c_int, ptr};
 
-use prepost::{Key, Rights};
+use prepost::{Key, Regions, Rights, cuda};
 
 use crate::{
     c::segments,
@@ -50,7 +50,7 @@ unsafe fn open(
 ) -> Result<()> {
     let fi_mr_attr { mr_iov, iov_count, access, offset, requested_key: key, context, .. } =
         *attributes;
-    Errno::BAD_FLAGS.unless(flags == 0)?;
+    Errno::BAD_FLAGS.unless(flags & !FI_HMEM_DEVICE_ONLY == 0)?;
     Errno::INVALID.unless(offset == 0)?;
     // SAFETY: the caller's promise.
     let &[memory] = (unsafe { segments(mr_iov, iov_count) }) else {
@@ -62,8 +62,12 @@ unsafe fn open(
         (false, true) => Some(Rights::Write),
         (true, true) => Some(Rights::ReadWrite),
     };
-    // SAFETY: the caller's promise.
-    let register = |rights| unsafe { domain.regions.register_raw(memory, rights, Some(Key(key))) };
+    let register = |rights| {
+        let on_device = cuda::classify(memory.ptr).is_for_device();
+        let register = if on_device { Regions::register_device } else { Regions::register_raw };
+        // SAFETY: the caller's promise.
+        unsafe { register(&domain.regions, memory, rights, Some(Key(key))) }
+    };
     let served = rights.map(register).transpose().map_err(|error| Errno::of(&error))?;
     let region = Region { domain: domain.share(), key, served };
     // SAFETY: the caller's promise.

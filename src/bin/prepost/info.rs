@@ -1,10 +1,10 @@
-//! `prepost info`: the rails that an endpoint gets on this host, why it gets no others, and the MPIs.
+//! `prepost info`: the rails that an endpoint gets on this host, why it gets no others, the GPUs and the MPIs.
 
-use std::process::ExitCode;
+use std::{env, process::ExitCode};
 
 use anyhow::Result;
 use prepost::{
-    Builder,
+    Builder, SingleCopy, cuda,
     internals::{
         Settings,
         rail::{
@@ -34,6 +34,7 @@ const NOT_SELECTED: &str = "PREPOST_RAILS does not select it";
 struct Report {
     rails: Vec<Used>,
     left_out: Vec<LeftOut>,
+    gpus: Vec<Used>,
     mpis: Vec<mpi::survey::Found>,
     /// Why no endpoint can be opened with these settings.
     error: Option<String>,
@@ -52,11 +53,14 @@ struct LeftOut {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let report = Report { mpis: mpi::survey::survey(), ..survey(&Builder::default().settings()?) };
+    let settings = Builder::default().settings()?;
+    let mut report = Report { mpis: mpi::survey::survey(), ..survey(&settings) };
+    survey_gpus(&settings, &mut report);
     if args.json {
         println!("{}", serde_json::to_string(&report)?);
     } else {
         print("Rails", report.rails.iter().map(|rail| (&rail.name, &rail.description)));
+        print("GPUs", report.gpus.iter().map(|gpu| (&gpu.name, &gpu.description)));
         print("Left out", report.left_out.iter().map(|rail| (&rail.name, &rail.reason)));
         let describe = |mpi: &mpi::survey::Found| {
             let port = mpi.port.map_or("no port fits".into(), |port| format!("port {port}"));
@@ -119,6 +123,29 @@ fn survey(settings: &Settings) -> Report {
             .push(LeftOut { name: format!("tcp:{name}"), reason: format!("{host}: {reason}") });
     }
     report
+}
+
+fn survey_gpus(settings: &Settings, report: &mut Report) {
+    let mut leave_out =
+        |name: &str, reason| report.left_out.push(LeftOut { name: name.into(), reason });
+    let gpus = cuda::gpus().map_err(|error| leave_out("cuda", error.to_string()));
+    if gpus.is_ok() && env::var_os("CUDA_VISIBLE_DEVICES").is_some() {
+        let reason = "CUDA_VISIBLE_DEVICES may hide some, and messages from those are staged";
+        leave_out("other GPUs", reason.into());
+    }
+    let way = match settings.single_copy {
+        _ if report.rails.iter().all(|rail| rail.name != "shm") => "all is staged, without shm",
+        SingleCopy::Auto | SingleCopy::Read => {
+            "one copy by CUDA IPC within this host; staged between hosts, and for managed, pool \
+             and virtual memory"
+        }
+        _ => "all is staged, because of PREPOST_SINGLE_COPY",
+    };
+    let describe = |(number, gpu): (usize, cuda::Gpu)| Used {
+        name: format!("cuda:{number}"),
+        description: format!("{}, GPU-{}: {way}", gpu.name, hex::encode(gpu.uuid)),
+    };
+    report.gpus = gpus.into_iter().flatten().enumerate().map(describe).collect();
 }
 
 fn print<'a>(heading: &str, rows: impl Iterator<Item = (&'a String, &'a String)>) {

@@ -44,7 +44,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// List the rails and the MPIs that prepost can use here, those that it cannot, and why.
+    /// List the rails, GPUs and MPIs that prepost can use here, those that it cannot, and why.
     Info(info::Args),
     /// Under a launcher: connect every pair of hosts, and report the slow and unreachable ones.
     Check(check::Args),

@@ -7,6 +7,7 @@
 //! request.
 #![allow(unsafe_code)]
 
+mod device;
 mod help;
 mod plan;
 mod receiver;
@@ -18,7 +19,9 @@ use hashbrown::HashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 
+pub use self::device::DeviceStats;
 pub(super) use self::{
+    device::{handle_arrived, is_near, poll_imports},
     help::{PATIENCE, take_over},
     receiver::{Progress, Source, ask_for_rest, begin, data, written},
     sender::{asked, asked_to_write, close, done, offer, send_data},
@@ -27,6 +30,7 @@ use super::{Connection, Pin, Request, Requests, Shared};
 use crate::{
     Error, Segment,
     channel::Stopwatch,
+    cuda::Imports,
     ids::LinkId,
     rail::{Access, RailSet, Transfer},
     wire::Remote,
@@ -44,6 +48,7 @@ pub struct Bulk {
     /// Ranges of our messages that the peer has asked for in frames.
     streams: VecDeque<Stream>,
     help: help::Help,
+    imports: Imports,
 }
 
 /// A send of ours.
@@ -64,6 +69,8 @@ struct Stream {
     send: u64,
     part: u32,
     range: Range<usize>,
+    /// The receiver's process, while a handle for that would do in place of the frames.
+    handle_for: Option<u64>,
 }
 
 /// A range of a message that is on the move.
@@ -88,6 +95,8 @@ enum Way {
     Exposed(Remote),
     /// It is arriving in frames, and the range is what is left.
     Frames,
+    /// A GPU copies it from the sender's.
+    Importing,
     /// We are the sender, and write what the receiver knows as `theirs`.
     Writing { to: Remote, soon: bool, theirs: u32 },
     /// We are the sender, and the receiver can read the buffer of this send.
@@ -120,6 +129,9 @@ impl Bulk {
         self.parts.shrink_to_fit();
         self.copies.shrink_to_fit();
         self.streams.shrink_to_fit();
+        if self.parts.is_empty() {
+            self.imports = Imports::default();
+        }
     }
 
     fn queue_copy(&mut self, part: Part) {

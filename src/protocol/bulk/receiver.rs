@@ -4,12 +4,13 @@
 use std::ops::Range;
 
 use super::{
-    Bulk, Part, Way, help,
+    Bulk, Part, Way, device, help,
     plan::{self, How, Lane, Target},
 };
 use crate::{
     SingleCopy,
     channel::{Channel, Stopwatch},
+    cuda,
     error::Fault,
     ids::LinkId,
     memory::Span,
@@ -90,6 +91,13 @@ pub fn begin<R: RailSet>(
     let target = Target { len, contiguous, borrowed, unaided };
     if len == 0 {
         return arrived(shared, connection, id, 0, false);
+    }
+    if mode == SingleCopy::Off && device::is_near(shared, connection, shared.requests[id].memory())
+    {
+        let part = Part::new(shared.requests.pin(id), 0..len, Way::Frames, None);
+        let (send, part) = (source.send, connection.bulk.parts.insert(part) as u32);
+        let ask = Control::AskHandle { send, part, len: len as u64, process: cuda::process() };
+        return connection.post(&mut shared.agenda, ask);
     }
     let Connection { channels, bulk, .. } = connection;
     let alone = bulk.parts.len() <= bulk.sends.len();
@@ -226,7 +234,7 @@ pub(super) fn part_ended<R: RailSet>(
     let is_working = shared.requests.working(shared.requests.name(id)).is_some();
     let Some(recv) = shared.requests.rest(id).filter(|_| is_working) else { return };
     if moved {
-        let pulled = matches!(part.way, Way::Reading { .. });
+        let pulled = matches!(part.way, Way::Reading { .. } | Way::Importing);
         return arrived(shared, connection, id, part.range.len(), pulled);
     }
     let (send, pin) = (recv.bulk.send, shared.requests.pin(id));

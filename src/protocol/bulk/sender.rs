@@ -1,7 +1,7 @@
 //! The sender's side of a rendezvous.
 #![allow(unsafe_code)]
 
-use super::{Announced, Bulk, Part, Stream, Way, plan::STRIPED};
+use super::{Announced, Bulk, Part, Stream, Way, device, plan::STRIPED};
 use crate::{
     Descriptor, Error, SingleCopy,
     credit::Priority,
@@ -139,18 +139,19 @@ pub fn close<R: RailSet>(
     at
 }
 
-/// The receiver wants `len` bytes at `offset` in frames.
+/// The receiver wants `len` bytes at `offset` in frames, or else a handle for a process.
 pub fn asked<R>(
     shared: &mut Shared<R>,
     connection: &mut Connection,
     (send, part): (u64, u32),
     (offset, len): (u64, u64),
+    handle_for: Option<u64>,
 ) -> Result<(), Fault> {
     if connection.bulk.check_ask(&shared.requests, send, (offset, len))?.is_some() {
         let range = offset as usize..(offset + len) as usize;
-        connection.bulk.streams.push_back(Stream { send, part, range });
+        connection.bulk.streams.push_back(Stream { send, part, range, handle_for });
         connection.schedule(&mut shared.agenda);
-        shared.counters.protocols.rendezvous_packets += 1;
+        shared.counters.protocols.rendezvous_packets += u64::from(handle_for.is_none());
     }
     Ok(())
 }
@@ -163,7 +164,16 @@ pub fn send_data<R: RailSet>(shared: &mut Shared<R>, connection: &mut Connection
 
 #[inline(never)]
 fn send_frame<R: RailSet>(shared: &mut Shared<R>, connection: &mut Connection) -> bool {
-    let Stream { send, part, range: std::ops::Range { start, end } } = connection.bulk.streams[0];
+    let Stream { send, part, range: std::ops::Range { start, end }, handle_for } =
+        connection.bulk.streams[0];
+    if let Some(process) = handle_for
+        && let Some(id) = connection.bulk.named(send).map(|it| it.request.id())
+    {
+        match device::send_handle(shared, connection, id, process) {
+            Some(sent) => return sent,
+            None => shared.counters.protocols.rendezvous_packets += 1,
+        }
+    }
     // If the receiver has read the rest itself, a frame with no bytes ends the part.
     let (memory, end) = match connection.bulk.named(send) {
         Some(send) => (shared.requests[send.request.id()].memory(), end),
@@ -237,7 +247,10 @@ pub fn done<R: RailSet>(
     let send = connection.bulk.named(name).filter(|send| !cancelled || send.cancelling);
     let id =
         send.ok_or_else(|| Fault::protocol("the end of a send that is not open"))?.request.id();
-    if let Some(at) = close(shared, connection, id).filter(|_| pulled > 0) {
+    // A device buffer is read through a handle, with nothing exposed.
+    let first = (!connection.channels.is_empty()).then_some(0);
+    let by_handle = first.filter(|_| shared.requests[id].memory().is_packed());
+    if let Some(at) = close(shared, connection, id).or(by_handle).filter(|_| pulled > 0) {
         connection.channels[at].bytes_sent += pulled.min(shared.requests[id].memory().len() as u64);
         shared.counters.protocols.rendezvous_read += 1;
     }

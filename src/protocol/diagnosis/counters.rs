@@ -33,6 +33,7 @@ pub struct Counters {
     /// Frames sent from a queue, and those received that are part of something longer.
     pub pieces: u64,
     pub one_sided: crate::protocol::OneSidedStats,
+    pub device: crate::protocol::DeviceStats,
     pub peers_failed: u64,
     /// Times that frames were moved off a broken link.
     pub failovers: u64,

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::Protocols;
 use crate::{
-    protocol::{Engine, OneSidedStats},
+    protocol::{DeviceStats, Engine, OneSidedStats},
     rail::{AdapterWork, RailSet},
 };
 
@@ -24,6 +24,8 @@ pub struct Stats {
     pub protocols: Protocols,
     /// Puts, gets and atomics.
     pub one_sided: OneSidedStats,
+    /// Messages between GPUs on this host.
+    pub device: DeviceStats,
     /// Each rail that has had a link, by name.
     pub rails: BTreeMap<String, RailStats>,
     /// Peers that are connected or connecting.
@@ -75,6 +77,7 @@ impl<R: RailSet> Engine<R> {
             messages_unexpected: unexpected,
             protocols: counters.protocols,
             one_sided: counters.one_sided,
+            device: counters.device,
             rails: rails.into_iter().map(|(name, stats)| (name.to_owned(), stats)).collect(),
             peers_connected: peers.connections().count() as u64,
             peers_failed: counters.peers_failed,

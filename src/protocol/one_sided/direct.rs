@@ -121,6 +121,7 @@ impl<R: Rail> Turn<'_, R> {
         let (put, extent, len) = (op.kind == Kind::Put, op.extent, op.len());
         if len <= connection.outbound.eager_limit().max(SHORT)
             || op.borrowed
+            || shared.requests[op.request?.id()].memory().is_packed()
             || !(put || op.kind == Kind::Get)
         {
             return None;

@@ -10,7 +10,10 @@ use crate::{
     credit::Priority,
     limits,
     memory::{Payload, Span, SpanMut},
-    protocol::{Buffer, Connection, Engine, Notify, Request, Shared, Work, progress_sends},
+    protocol::{
+        Buffer, Connection, Engine, Notify, Request, Shared, Work, progress_sends,
+        send::write_frame,
+    },
     rail::{Rail, RailSet},
     wire::{Extent, OneSided},
 };
@@ -60,6 +63,7 @@ impl<R: RailSet> Engine<R> {
             && (op.kind, op.stage, op.request) == (Kind::Put, Stage::Queued, Some(request))
             && op.len() <= SHORT
             && shared.requests[request.id()].owns_nothing()
+            && !shared.requests[request.id()].memory().is_packed()
         {
             op.staged.resize(op.len(), 0);
             shared.requests[request.id()].memory().copy_out(0, op.staged[..].as_mut().into());
@@ -165,26 +169,35 @@ impl<R: Rail> Turn<'_, R> {
             Kind::Get | Kind::Flush => (OneSided::Get { op: number, extent }, left, 0),
         };
         let holds = if op.is_held() { covered } else { 0 };
-        let fill = |mut out: SpanMut<'_>| match (op.kind, op.request) {
+        if held + holds > FETCH_WINDOW {
+            return false;
+        }
+        let transport = &mut shared.transport;
+        let sent = match (op.kind, op.request) {
             (Kind::Put, Some(request)) if op.staged.is_empty() => {
-                shared.requests[request.id()].memory().copy_out(from, out);
+                let (memory, header) = (shared.requests[request.id()].memory(), packet.size());
+                connection.is_ready(&mut shared.agenda, memory, from, covered)
+                    && connection.emit(
+                        transport,
+                        Priority::Data,
+                        header + covered,
+                        |_, stamp, out| {
+                            write_frame(out, stamp, (header, from), memory, |it| {
+                                packet.emit(stamp, it)
+                            });
+                        },
+                    )
             }
-            _ => (0..copies).for_each(|copy| {
-                out.copy_from(
-                    Span::from(&op.staged[..]).skip(copy * op.len() + from).first(covered),
-                );
-            }),
+            _ => {
+                emit(transport, connection, Priority::Data, packet, copies * covered, |mut out| {
+                    let staged = Span::from(&op.staged[..]);
+                    for copy in 0..copies {
+                        out.copy_from(staged.skip(copy * op.len() + from).first(covered));
+                    }
+                })
+            }
         };
-        if held + holds > FETCH_WINDOW
-            || !emit(
-                &mut shared.transport,
-                connection,
-                Priority::Data,
-                packet,
-                copies * covered,
-                fill,
-            )
-        {
+        if !sent {
             return false;
         }
         op.sent += covered;

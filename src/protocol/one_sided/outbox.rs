@@ -1,11 +1,10 @@
 //! The answers and notices that wait for credit, in order and within a bound.
-#![allow(unsafe_code)]
 
 use std::collections::VecDeque;
 
 use super::{FETCH_WINDOW, Turn, WINDOW};
 use crate::{
-    Refusal, Rights, Segment,
+    Refusal,
     channel::Transport,
     credit::Priority,
     error::Fault,
@@ -132,14 +131,12 @@ pub(super) fn send_next<R: Rail>(Turn { shared, connection, state }: &mut Turn<'
         Item::Stream { op, extent, ref mut sent } => {
             let packet = OneSided::Fetched { op };
             let room = connection.frame_limit().saturating_sub(packet.size());
-            let send = |whole: Segment| {
-                // SAFETY: the extent may be read until this closure returns.
-                let rest = unsafe { Span::new(whole.ptr, whole.len) }.skip(*sent as usize);
-                let len = rest.len().min(room);
+            let send = |rest: Span<'_>| {
+                let len = rest.len();
                 let fill = |out: SpanMut<'_>| _ = rest.copy_out(0, out);
                 emit(transport, connection, Priority::Data, packet, len, fill).then_some(len)
             };
-            match shared.one_sided.regions.access(extent, Rights::Read, send) {
+            match shared.one_sided.regions.look((extent, *sent), room, send) {
                 Ok(None) => return false,
                 Ok(Some(len)) => *sent += len as u64,
                 Err(reason) => {

@@ -317,6 +317,9 @@ fn dispatch<R: RailSet>(
         Packet::Piece(Piece::Data { part, offset }) => {
             bulk::data(shared, connection, part, offset, payload)?;
         }
+        Packet::Piece(Piece::Handle { part }) => {
+            bulk::handle_arrived(shared, connection, part, payload)?;
+        }
         Packet::Announce(label, offer) => {
             assembly::announced(shared, connection, at, label, offer)?
         }
@@ -353,7 +356,10 @@ fn control<R: RailSet>(
         Control::Passed { number } => withheld::passed(shared, connection, number)?,
         Control::CaughtUp => withheld::caught_up(shared, connection)?,
         Control::Ask { send, part, offset, len } => {
-            bulk::asked(shared, connection, (send, part), (offset, len))?;
+            bulk::asked(shared, connection, (send, part), (offset, len), None)?;
+        }
+        Control::AskHandle { send, part, len, process } => {
+            bulk::asked(shared, connection, (send, part), (0, len), Some(process))?;
         }
         Control::Accept { send, len } => send::accepted(shared, connection, send, len)?,
         Control::Withdraw => {
@@ -392,7 +398,10 @@ fn control<R: RailSet>(
         }
         Control::Bye { panicked: true } => {
             connection.life.panicked = true;
-            return Err(Fault::new(Cause::Died, "it panicked"));
+            return Err(Fault::new(
+                Cause::Died,
+                "it panicked, or could not read a buffer that it was sending",
+            ));
         }
     }
     Ok(())

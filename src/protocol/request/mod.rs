@@ -9,7 +9,7 @@ use super::{
     receive::{Arrival, Envelope, Recv},
     send::Send,
 };
-use crate::{Descriptor, Error, Lent, PeerId, Result};
+use crate::{Descriptor, Error, Lent, PeerId, Result, cuda::DeviceBuffer};
 
 /// Names an operation from its start until its completion is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,6 +61,9 @@ pub enum Buffer {
     Filled(BytesMut),
     /// What [`start_recv_lent`](crate::Endpoint::start_recv_lent) received.
     Lent(Lent),
+    /// The buffer of [`start_send_device`](crate::Endpoint::start_send_device) or
+    /// [`start_recv_device`](crate::Endpoint::start_recv_device).
+    Device(DeviceBuffer),
 }
 
 /// The end of a request.

@@ -277,7 +277,11 @@ impl Requests {
             self.copying.push(pin);
             return (self[id].stage, self.restless) = (Stage::Ended, true);
         };
-        copied.unwrap_or_else(|error| self[id].fail(error));
+        // The buffer's own failure is the cause of any other.
+        if let Err(error) = copied {
+            self[id].forgive();
+            self[id].fail(error);
+        }
         let whole = self[id].whole().and_then(Option::take);
         self.complete(id);
         whole.into_iter().for_each(|whole| self.unpin(whole));
@@ -342,6 +346,11 @@ impl Requests {
     #[inline(always)]
     pub fn is_restless(&self) -> bool {
         self.restless
+    }
+
+    /// Makes it restless until the next poll, on another's behalf.
+    pub fn stir(&mut self) {
+        self.restless = true;
     }
 
     /// Completes the requests whose copies have ended, and says whether there were any.

@@ -4,6 +4,7 @@ use super::{Outbound, Send, Stage, eager, pieces, progress_sends, withhold};
 use crate::{
     Descriptor, Error, Result, SingleCopy,
     credit::Priority,
+    cuda::Transfer,
     error::Fault,
     limits,
     matching::ENVELOPE,
@@ -63,7 +64,7 @@ impl<R: RailSet> Engine<R> {
 }
 
 /// Has a send go by rendezvous if that is faster, though it may be short enough for the ring. That
-/// is so from a shared buffer, on a shared core, and in a stream of long messages, which share system
+/// is so from a shared buffer or a GPU, on a shared core, and in a stream of long messages, which share system
 /// calls. In an exchange the bytes are fresh and both cores are busy, which suits the ring. One
 /// that goes alone is tried both ways.
 fn choose_direct<R: RailSet>(
@@ -76,10 +77,13 @@ fn choose_direct<R: RailSet>(
     let settings = &shared.transport.settings;
     let free = settings.eager_limit.is_none() && settings.single_copy == SingleCopy::Auto;
     let Some(first) = connection.channels.first().filter(|_| free) else { return };
+    let memory = shared.requests[request.id()].memory();
+    let has_handle = memory.packing::<Transfer>().is_some_and(|it| it.is_exportable())
+        && bulk::is_near(shared, connection, memory);
     let Some((send, memory)) = shared.requests[request.id()].as_send() else { return };
     let (abilities, len, outbound) = (first.abilities, memory.len(), &mut connection.outbound);
     if send.revocable || memory.is_packed() {
-        return;
+        return send.asks_first |= has_handle;
     }
     let is_long = len > STREAMED && abilities.cpu_copies && abilities.read;
     if is_long && shared.transport.shares_core

@@ -343,6 +343,10 @@ impl Rail for Shm {
         self.link(link).recall_writes()
     }
 
+    fn may_read(&mut self, link: LinkId) -> bool {
+        self.link(link).may_read()
+    }
+
     unsafe fn transfer(
         &mut self,
         link: LinkId,

@@ -111,6 +111,9 @@ impl<'a> Atomic<'a> {
         };
         let [operands, comparands, results] = [self.operands, comparands, results]
             .map(|parts| parts.iter().map(in_bytes).collect::<SmallVec<[_; 1]>>());
+        for part in [&operands, &comparands, &results] {
+            state.require_host(part, "an atomic's operands and results")?;
+        }
         let kind = FI_ATOMIC | if family == UPDATE { FI_WRITE } else { FI_READ };
         let (place, operation) = state.prepare(self.target, self.call, kind, length(&operands))?;
         // SAFETY: the caller's promise.

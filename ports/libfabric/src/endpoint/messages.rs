@@ -2,7 +2,7 @@
 
 use super::{Endpoint, receive::Wanted, send::Label};
 use crate::{
-    c::{array, one, segments},
+    c::{one, segments},
     object::calls,
     sys::*,
 };
@@ -62,11 +62,11 @@ calls! {
     }
 
     fn inject(ep, buf: Input, len: usize, to: fi_addr_t) -> isize {
-        ep.state().inject(Label { to, tag: None, data: None }, array(buf.cast(), len))
+        ep.state().inject(Label { to, tag: None, data: None }, one(buf, len))
     }
 
     fn injectdata(ep, buf: Input, len: usize, data: u64, to: fi_addr_t) -> isize {
-        ep.state().inject(Label { to, tag: None, data: Some(data) }, array(buf.cast(), len))
+        ep.state().inject(Label { to, tag: None, data: Some(data) }, one(buf, len))
     }
 }
 
@@ -137,10 +137,10 @@ calls! {
     }
 
     fn tinject(ep, buf: Input, len: usize, to: fi_addr_t, tag: u64) -> isize {
-        ep.state().inject(Label { to, tag: Some(tag), data: None }, array(buf.cast(), len))
+        ep.state().inject(Label { to, tag: Some(tag), data: None }, one(buf, len))
     }
 
     fn tinjectdata(ep, buf: Input, len: usize, data: u64, to: fi_addr_t, tag: u64) -> isize {
-        ep.state().inject(Label { to, tag: Some(tag), data: Some(data) }, array(buf.cast(), len))
+        ep.state().inject(Label { to, tag: Some(tag), data: Some(data) }, one(buf, len))
     }
 }

@@ -6,6 +6,7 @@
 pub mod atomic;
 mod completion;
 mod control;
+mod device;
 mod escort;
 mod messages;
 pub mod neighbours;
@@ -67,6 +68,8 @@ pub struct State {
     min_free: usize,
     /// The last send was an inject that was refused so that it might join a batch.
     put_off: bool,
+    /// `FI_HMEM` or zero. Joined to a call's flags, it leads off the path for the host's memory.
+    hmem: u64,
     directed: bool,
     enabled: bool,
     /// A thread sleeps on it, and would not be woken if another polled it.
@@ -99,6 +102,7 @@ impl Endpoint {
             rx_flags,
             min_free: info::INJECT_SIZE,
             directed: caps & FI_DIRECTED_RECV != 0,
+            hmem: caps & FI_HMEM,
             put_off: false,
             enabled: false,
             napping: false,

@@ -59,7 +59,7 @@ impl State {
         let flags = flags.unwrap_or(defaults);
         // SAFETY: the caller's promise.
         unsafe {
-            if flags & !PLAIN == 0
+            if (flags | self.hmem) & !PLAIN == 0
                 && let &[only] = buffer
             {
                 let started = self.engine.recv_raw(self.filter(wanted)?, &[only]);
@@ -84,7 +84,7 @@ impl State {
         unsafe {
             match (flags & !PLAIN, wanted.tag) {
                 (0, _) => {
-                    let started = self.engine.recv_raw(self.filter(wanted)?, buffer);
+                    let started = self.post(self.filter(wanted)?, buffer);
                     self.track(started, operation)
                 }
                 (FI_MULTI_RECV, None) => self.receive_many(wanted, buffer, operation),
@@ -104,6 +104,7 @@ impl State {
         buffer: &[Segment],
         operation: Operation,
     ) -> Result<()> {
+        self.require_host(buffer, "a buffer for FI_MULTI_RECV")?;
         let &[buffer] = buffer else { return Err(Errno::INVALID) };
         // SAFETY: the caller's promise.
         let started =
@@ -136,7 +137,7 @@ impl State {
                 let claim = self.claims.remove(&operation.context).ok_or(Errno::INVALID)?;
                 if !discard {
                     // SAFETY: the caller's promise.
-                    let started = unsafe { self.engine.recv_raw(claim, buffer) };
+                    let started = unsafe { self.post(claim.into(), buffer) };
                     return self.track(started, operation);
                 }
                 self.engine.discard(claim).map(|()| Some(claim.envelope()))

@@ -59,7 +59,8 @@ impl State {
     unsafe fn get(&mut self, target: Target, buffer: &[Segment], call: Call) -> Result<()> {
         let (place, operation) = self.prepare(target, call, FI_RMA | FI_READ, 0)?;
         // SAFETY: the caller's promise.
-        let started = unsafe { self.engine.get_raw(place, buffer) };
+        let started =
+            unsafe { self.describe(buffer) }.and_then(|it| self.engine.get_described(place, it));
         self.track(started, operation)
     }
 
@@ -68,7 +69,13 @@ impl State {
     unsafe fn put(&mut self, target: Target, bytes: &[Segment], call: Call) -> Result<()> {
         let (place, operation) = self.prepare(target, call, FI_RMA | FI_WRITE, length(bytes))?;
         // SAFETY: the caller's promise.
-        let started = unsafe { self.engine.put_raw(place, bytes) };
+        let started = unsafe {
+            if length(bytes) <= INJECT_SIZE && self.is_on_device(bytes) {
+                self.engine.start_put(place, self.gather(bytes)?.into())
+            } else {
+                self.describe(bytes).and_then(|it| self.engine.put_described(place, it))
+            }
+        };
         self.track(started, operation)
     }
 }

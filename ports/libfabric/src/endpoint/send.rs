@@ -1,6 +1,6 @@
 //! Sends, at each level of completion.
 
-use prepost::{BytesMut, Level, PeerId, Segment, To};
+use prepost::{Level, PeerId, Segment, To};
 
 use super::{Endpoint, State, completion::SILENT, operation::Operation};
 use crate::{
@@ -64,9 +64,31 @@ impl State {
     }
 
     /// Copies a small message to the peer, or refuses it for now.
+    ///
+    /// # Safety
+    /// The payload is valid.
     #[inline(always)]
-    pub(super) fn inject(&mut self, label: Label, payload: &[u8]) -> Result<()> {
-        Errno::TOO_LONG.unless(payload.len() <= INJECT_SIZE)?;
+    pub(super) unsafe fn inject(&mut self, label: Label, [payload]: [Segment; 1]) -> Result<()> {
+        Errno::TOO_LONG.unless(payload.len <= INJECT_SIZE)?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.hmem != 0 {
+                return self.inject_any(label, payload);
+            }
+            self.inject_bytes(label, array(payload.ptr, payload.len))
+        }
+    }
+
+    /// # Safety
+    /// The payload is valid.
+    #[cold]
+    unsafe fn inject_any(&mut self, label: Label, payload: Segment) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.inject_bytes(label, &unsafe { self.gather(&[payload]) }?)
+    }
+
+    #[inline(always)]
+    fn inject_bytes(&mut self, label: Label, payload: &[u8]) -> Result<()> {
         let to = self.destination(label)?;
         if self.engine.peer_status(self.peer(label.to)?).is_some_and(|status| status.in_burst) {
             // Open MPI answers a refusal with a plain send, and over TCP those share one write.
@@ -99,9 +121,9 @@ impl State {
         let flags = flags.unwrap_or(self.tx_flags);
         let to = self.destination(label)?.until(level(flags));
         let operation = Operation::new(context, label.flags() | (flags & FI_COMPLETION));
-        if flags & !((TX_FLAGS & !FI_INJECT) | FI_REMOTE_CQ_DATA | FI_MORE) != 0 {
+        if (flags | self.hmem) & !((TX_FLAGS & !FI_INJECT) | FI_REMOTE_CQ_DATA | FI_MORE) != 0 {
             // SAFETY: the caller's promise.
-            unsafe { self.send_copy(to, payload, operation, flags) }?;
+            unsafe { self.send_any(to, payload, operation, flags) }?;
         } else {
             // SAFETY: the caller's promise.
             let Some(started) = unsafe { self.engine.send_raw(to, payload) }.transpose() else {
@@ -115,12 +137,13 @@ impl State {
         Ok(status.filter(|it| it.backlog > 0 && it.bytes_sent < FIRST_BYTES).map(|_| peer))
     }
 
-    /// `FI_INJECT` as a flag: the buffer is free at once, but the send completes as any other.
+    /// With `FI_HMEM`, or with `FI_INJECT` as a flag: the buffer is then free at once, but the send
+    /// completes as any other.
     ///
     /// # Safety
-    /// The payload is valid.
+    /// As for [`send`](Self::send).
     #[cold]
-    unsafe fn send_copy(
+    unsafe fn send_any(
         &mut self,
         to: To,
         payload: &[Segment],
@@ -128,13 +151,19 @@ impl State {
         flags: u64,
     ) -> Result<()> {
         Errno::BAD_FLAGS.unless(flags & !(TX_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE) == 0)?;
-        Errno::TOO_LONG.unless(length(payload) <= INJECT_SIZE)?;
-        let mut copy = BytesMut::new();
-        for segment in payload {
-            // SAFETY: the caller's promise.
-            copy.extend_from_slice(unsafe { array(segment.ptr, segment.len) });
-        }
-        let started = self.engine.start_send(to, copy.freeze());
+        // SAFETY: the caller's promise.
+        let started = unsafe {
+            if flags & FI_INJECT != 0 {
+                Errno::TOO_LONG.unless(length(payload) <= INJECT_SIZE)?;
+                self.engine.start_send(to, self.gather(payload)?.into()).map(Some)
+            } else {
+                self.describe(payload).and_then(|it| self.engine.send_described(to, it))
+            }
+        };
+        let Some(started) = started.transpose() else {
+            self.reports.succeed(Entry::new(operation.context, operation.flags));
+            return Ok(());
+        };
         self.track(started, operation)
     }
 }

@@ -39,7 +39,7 @@
     } while (0)
 
 typedef struct {
-    uint64_t without, tx_flags, binding;
+    uint64_t with, without, tx_flags, binding;
     enum fi_cq_format format;
     enum fi_threading threading;
 } Options;
@@ -119,7 +119,7 @@ static inline void close_apart(Apart apart) {
 static inline void set_up(Options options) {
     struct fi_info *hints = our_hints();
     hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_MULTI_RECV | FI_SOURCE;
-    hints->caps = (hints->caps | FI_DIRECTED_RECV) & ~options.without;
+    hints->caps = (hints->caps | FI_DIRECTED_RECV | options.with) & ~options.without;
     hints->tx_attr->op_flags = options.tx_flags;
     hints->domain_attr->threading = options.threading ?: FI_THREAD_DOMAIN;
     OK(fi_getinfo(VERSION, NULL, NULL, 0, hints, &info));

@@ -20,7 +20,6 @@ static int search(struct fi_info *hints, struct fi_info **found) {
 static void hints_that_we_cannot_meet_find_nothing(void) {
     OK(search(our_hints(), NULL));
     REFUSED(ep_attr->type, FI_EP_MSG);
-    REFUSED(caps, FI_TAGGED | FI_HMEM);
     REFUSED(caps, FI_RMA | FI_RMA_EVENT);
     REFUSED(caps, FI_MSG | FI_FENCE);
     REFUSED(addr_format, FI_SOCKADDR_IN);

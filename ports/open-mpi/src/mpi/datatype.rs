@@ -2,7 +2,7 @@
 
 use std::cell::UnsafeCell;
 
-use prepost::{Descriptor, Segment};
+use prepost::{Descriptor, Segment, cuda};
 
 use super::{
     mpi,
@@ -88,6 +88,11 @@ impl Buffer<'_> {
         mpi().devices.holds(self.span().ptr)
     }
 
+    /// Whether the engine can copy it. Open MPI copies for other accelerators.
+    pub fn is_cudas(self) -> bool {
+        mpi().devices.are_present() && cuda::classify(self.span().ptr).is_for_device()
+    }
+
     /// The buffer as the engine takes it.
     ///
     /// # Safety
@@ -98,6 +103,10 @@ impl Buffer<'_> {
         unsafe {
             match self.contiguous() {
                 Some(bytes) => Descriptor::pieces(&[bytes]),
+                None if self.is_cudas() => match self.whole() {
+                    Some(bytes) => cuda::describe([bytes.into()]),
+                    None => cuda::describe(Walker::new(self).pieces().map(Into::into)),
+                },
                 None => Ok(Descriptor::packed(self.len(), Walker::new(self))),
             }
         }

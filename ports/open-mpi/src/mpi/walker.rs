@@ -314,6 +314,16 @@ impl Walker {
         room - walk.mover.room()
     }
 
+    /// Where all the pieces lie.
+    pub fn pieces(mut self) -> impl Iterator<Item = Segment> {
+        let batches = std::iter::from_fn(move || {
+            let mut batch = [Segment { ptr: ptr::null_mut(), len: 0 }; 64];
+            let count = self.list(&mut batch);
+            (count > 0).then(|| batch.into_iter().take(count))
+        });
+        batches.flatten()
+    }
+
     /// # Safety
     /// `frame` is valid.
     #[inline(always)]
@@ -338,6 +348,10 @@ impl Packing for Walker {
     unsafe fn pack(&mut self, offset: usize, frame: Segment) {
         // SAFETY: the caller's promise.
         unsafe { self.walk(Pack, true, offset, frame) }
+    }
+
+    fn has_failed(&self) -> bool {
+        self.has_failed
     }
 
     unsafe fn unpack(&mut self, offset: usize, frame: Segment) {

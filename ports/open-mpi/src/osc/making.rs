@@ -5,7 +5,7 @@
 use std::{collections::HashSet, ptr};
 
 use bytemuck::{Pod, Zeroable};
-use prepost::{Region, Rights, Segment, SingleCopy};
+use prepost::{Region, Regions, Rights, Segment, SingleCopy};
 
 use super::{
     board::Board,
@@ -44,6 +44,8 @@ struct Card {
     process: Nameplate,
     size: usize,
     unit: usize,
+    /// Only the engine can reach such memory, even for its own rank.
+    on_gpu: u64,
     /// What it needs of the host's mapping.
     room: usize,
 }
@@ -86,9 +88,11 @@ pub fn make(
         (engine.rail_names().any(|it| it == "shm"), engine.single_copy() == SingleCopy::Auto)
     });
     let (rank, ranks) = (group.rank as usize, group.size as usize);
+    let on_gpu =
+        matches!(memory, Memory::Given { base, size: size @ 1.. } if bytes(base, size).is_cudas());
     let (size, allocated) = match memory {
         // No mapping has that much room, so all ranks fail.
-        Memory::Given { base, size } if !is_of_host(base, size) => (size, usize::MAX),
+        Memory::Given { base, size } if !on_gpu && !is_of_host(base, size) => (size, usize::MAX),
         Memory::Given { size, .. } => (size, 0),
         Memory::Allocated { size, alignment } => (size, size.saturating_add(alignment)),
         Memory::Dynamic => (usize::MAX, 0),
@@ -98,10 +102,12 @@ pub fn make(
         process: Nameplate::ours().filter(|_| copies).unwrap_or_default(),
         size,
         unit,
+        on_gpu: on_gpu.into(),
         room: in_pages(in_pages(Board::size(ranks)).saturating_add(allocated)),
     })?;
     let mut hosts = HashSet::new();
-    let any_share = cards.iter().any(|card| card.host != 0 && !hosts.insert(card.host));
+    let any_share = cards.iter().all(|card| card.on_gpu == 0)
+        && cards.iter().any(|card| card.host != 0 && !hosts.insert(card.host));
     let making = Making { communicator, group, rank, memory, cards };
     if any_share && let Some(made) = making.with_neighbours()? {
         return Ok(made);
@@ -113,12 +119,15 @@ pub fn make(
     making.finish(mapping, &[rank], None)?.ok_or(Code::NO_MEM)
 }
 
+fn bytes(address: usize, count: usize) -> Buffer<'static> {
+    Buffer { base: ptr::with_exposed_provenance_mut(address), count, datatype: Datatype::byte() }
+}
+
 /// Says so too, if the memory cannot be that of a window.
 pub fn is_of_host(address: usize, count: usize) -> bool {
-    let (base, datatype) = (ptr::with_exposed_provenance_mut(address), Datatype::byte());
-    let is_of_host = Buffer { base, count, datatype }.contiguous().is_some();
+    let is_of_host = bytes(address, count).contiguous().is_some();
     if !is_of_host {
-        tracing::error!("a window must be in the host's memory, not in a device's");
+        tracing::error!("only MPI_Win_create takes a device's memory, and only CUDA's");
     }
     is_of_host
 }
@@ -169,8 +178,10 @@ impl Making<'_> {
         processes: Option<Vec<Process>>,
     ) -> Result<Option<(Box<Window>, usize)>> {
         let ranks = self.cards.len();
-        let near = ranks == 1
-            || (neighbours.len() == ranks && (self.is_allocated() || processes.is_some()));
+        let on_gpu = self.cards[self.rank].on_gpu != 0;
+        let near = !on_gpu
+            && neighbours.len() == ranks
+            && (ranks == 1 || self.is_allocated() || processes.is_some());
         let (start, mut boards) = (mapping.as_ref().map_or(0, Mapping::address), vec![None; ranks]);
         neighbours.iter().fold(start, |address, &rank| {
             boards[rank] = Some(address);
@@ -186,12 +197,15 @@ impl Making<'_> {
         };
 
         let table = with(|runtime| runtime.engine.regions().clone());
-        let register = |(address, len)| {
+        let register = |(address, len, on_gpu)| {
             let memory = Segment { ptr: ptr::with_exposed_provenance_mut(address), len };
+            let register = if on_gpu { Regions::register_device } else { Regions::register_raw };
             // SAFETY: both last as long as the window, and origins keep to what is attached.
-            unsafe { table.register_raw(memory, Rights::ReadWrite, None) }.ok()
+            let region = unsafe { register(&table, memory, Rights::ReadWrite, None) };
+            region.inspect_err(|error| tracing::error!("cannot make a window: {error}")).ok()
         };
-        let parts = [(base, self.cards[self.rank].size), (own_board, Board::size(ranks))];
+        let parts =
+            [(base, self.cards[self.rank].size, on_gpu), (own_board, Board::size(ranks), false)];
         let regions: Option<Vec<_>> = mapping
             .as_ref()
             .and_then(|_| parts.into_iter().filter(|_| !near).map(register).collect());
@@ -211,6 +225,7 @@ impl Making<'_> {
         let target = |rank: usize| {
             let (Card { size, unit, .. }, theirs) = (self.cards[rank], outsets[rank]);
             let (route, base) = match boards[rank] {
+                _ if rank == self.rank && on_gpu => (Route::Far, 0),
                 _ if rank == self.rank => (Route::Mapped, base),
                 Some(_) if self.is_allocated() => {
                     (Route::Mapped, theirs.base - theirs.mapping + start)
@@ -228,7 +243,7 @@ impl Making<'_> {
                 base,
                 size,
                 unit,
-                board: boards[rank].map(board_at),
+                board: boards[rank].filter(|_| !on_gpu).map(board_at),
                 access: Default::default(),
                 misses: Default::default(),
                 link: Link::new(theirs.keys),

@@ -4,6 +4,7 @@
 //! which the leader starts unless it was given the address of one.
 
 mod cores;
+mod device;
 mod one_sided;
 mod pair;
 mod report;
@@ -18,7 +19,7 @@ use prepost::internals::parse_size;
 
 use self::{
     cores::Cores,
-    pair::{Order, Pair},
+    pair::{Memory, Order, Pair},
     report::Report,
     test::Test,
 };
@@ -44,6 +45,9 @@ pub struct Args {
     /// Send from a buffer that the engine has allocated, which a local peer reads directly
     #[arg(long)]
     shared: bool,
+    /// Where both sides have their buffers
+    #[arg(long, ignore_case = true, default_value = "host", conflicts_with = "shared")]
+    memory: Memory,
     /// Print one JSON object a line, for each figure
     #[arg(long)]
     json: bool,
@@ -57,7 +61,7 @@ pub struct Args {
     #[arg(long, value_name = "A,B")]
     cpus: Option<Cores>,
     /// Print an address, and serve the one `prepost perf --connect` that is given it
-    #[arg(long, conflicts_with_all = ["test", "size", "shared", "json", "plot", "round", "connect"])]
+    #[arg(long, conflicts_with_all = ["test", "size", "shared", "memory", "json", "plot", "round", "connect"])]
     listen: bool,
     /// Measure against a `prepost perf --listen`, whose address is in FILE; - is standard input
     #[arg(long, value_name = "FILE")]
@@ -87,6 +91,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     for test in &tests {
         sizes.iter().try_for_each(|&size| test.check_size(size))?;
     }
+    if args.memory == Memory::Cuda {
+        tests.iter().try_for_each(|&test| device::check(test))?;
+    }
     let first =
         |file: String| addresses::read(&file)?.next().context("--connect got no address")?;
     let listener = args.connect.map(first).transpose()?;
@@ -97,7 +104,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     for size in sizes {
         let figures = tests.iter().map(|&test| {
             report.begin(test, size);
-            pair.order(Order { test, size, round: args.round, shared: args.shared })
+            pair.order(Order {
+                test,
+                size,
+                round: args.round,
+                shared: args.shared,
+                memory: args.memory,
+            })
         });
         let figures = figures.collect::<Result<_>>()?;
         report.row(figures)?;

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
     cores::Cores,
+    device,
     report::Figure,
     test::Test,
     traffic::{Counters, Traffic},
@@ -32,12 +33,21 @@ const CONTROL: u64 = 1 << 32;
 const BARRIER: u64 = CONTROL + 1;
 const LONGEST_CONTROL: usize = 4096;
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
+pub enum Memory {
+    /// The heap
+    Host,
+    /// The first GPU that each side sees
+    Cuda,
+}
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Order {
     pub test: Test,
     pub size: usize,
     pub round: Duration,
     pub shared: bool,
+    pub memory: Memory,
 }
 
 /// One side of the pair.
@@ -145,7 +155,11 @@ impl Pair {
         if order.shared && !mem::replace(&mut self.sends_shared, true) {
             self.outgoing = Box::leak(Box::new(SharedBuffer::new(LARGEST)?)).as_mut();
         }
-        Ok((order.test.run(self, order.size)?, mem::take(&mut self.traffic)))
+        let value = match order.memory {
+            Memory::Host => order.test.run(self, order.size)?,
+            Memory::Cuda => device::run(order.test, self, order.size)?,
+        };
+        Ok((value, mem::take(&mut self.traffic)))
     }
 
     pub fn finish(mut self) -> Result<()> {

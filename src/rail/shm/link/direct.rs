@@ -19,6 +19,10 @@ impl Link {
         self.our_gate.recall()
     }
 
+    pub fn may_read(&self) -> bool {
+        self.their_gate.read(|| ()).is_some()
+    }
+
     /// The key that goes with exposed memory: the gate's pass for a write, and for a read that of
     /// the shared buffer in which the memory lies, or else zero.
     pub fn key_to(&mut self, memory: Segment, access: Access) -> u32 {
