@@ -108,7 +108,7 @@ pub use job::{Job, LaunchError};
 pub use memory::{Descriptor, Packing, Segment, SharedBuffer, Unmappings};
 pub use protocol::{
     Buffer, Claim, Completion, Context, DeviceStats, Envelope, Filter, Level, OneSidedStats,
-    PeerEvent, PeerStatus, Protocols, RailStats, Request, Stats, To,
+    PeerEvent, PeerStatus, Protocols, RailStats, Request, Stats, To, Witness,
 };
 pub use rail::AdapterWork;
 pub use region::{Element, Operation, Place, Region, Regions, Rights, Scalar};

@@ -15,7 +15,7 @@ mod waiting;
 use std::fmt;
 
 use crate::{
-    Address, Builder, Result, SingleCopy, Stats,
+    Address, Builder, Result, SingleCopy, Stats, Witness,
     protocol::Engine,
     rail::{RailSet, Rails},
     settings::Settings,
@@ -97,6 +97,11 @@ impl<R: RailSet> Endpoint<R> {
     /// The counters as they stand.
     pub fn stats(&self) -> Stats {
         self.engine.stats()
+    }
+
+    /// For an MPI: has the endpoint tell `prepost why` where the program is during a stall.
+    pub fn set_witness(&mut self, witness: &'static dyn Witness) {
+        self.engine.set_witness(witness);
     }
 }
 

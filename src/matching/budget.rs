@@ -83,6 +83,8 @@ pub struct Budget {
     pub limit: u64,
     /// What no account shows: the lent buffers that are out, and the [`slack`] of the tables.
     pub elsewhere: u64,
+    /// Whether a peer has ever got less eager credit than it would have with a higher limit.
+    pub ran_short: bool,
     overdrawn: u64,
     held_over: u64,
     open_over: u64,
@@ -296,7 +298,9 @@ impl Budget {
         }
         account.target = account.target.min(most);
         account.low = account.target / 2;
-        let grant = account.target.saturating_sub(account.open).min(room);
+        let wanted = account.target.saturating_sub(account.open);
+        self.ran_short |= room < wanted;
+        let grant = wanted.min(room);
         if grant < LEAST_GRANT {
             return 0;
         }

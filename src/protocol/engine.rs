@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::{
-    Agenda, Peers, Request, Requests, Shared, Work, bulk, one_sided,
+    Agenda, Peers, Request, Requests, Shared, Work, bulk,
+    diagnosis::Vigil,
+    one_sided,
     peer::{failover, links},
     progress_sends,
     receive::{self, Matcher},
@@ -33,6 +35,7 @@ pub struct Engine<R> {
     /// Where other processes can see its state, and where its counters outlast it.
     pub(super) page: Option<Page>,
     pub(super) stats_file: Option<StatsFile>,
+    pub(super) vigil: Option<Vigil>,
     last_review: Duration,
     warned_of_overdraft: bool,
     /// An empty list that keeps its allocation.
@@ -47,15 +50,16 @@ impl<R: RailSet> Engine<R> {
         let shared = Shared {
             requests: Requests::new(mark),
             matcher: Matcher::new(&settings, mark),
+            profile: settings.profile.then(Box::default),
             transport: Transport::new(rails, settings),
             one_sided: Default::default(),
             registers: Default::default(),
             counters: Default::default(),
             agenda: Agenda { last_tick: now, ..Agenda::default() },
         };
-        let (page, stats_file, warned_of_overdraft, spare) = Default::default();
+        let (page, stats_file, vigil, warned_of_overdraft, spare) = Default::default();
         let (peers, last_review) = (Peers::new(mark), now);
-        Self { peers, shared, page, stats_file, last_review, warned_of_overdraft, spare }
+        Self { peers, shared, page, stats_file, vigil, last_review, warned_of_overdraft, spare }
     }
 
     #[inline(always)]
@@ -229,6 +233,9 @@ impl<R: RailSet> Engine<R> {
         let due = now >= self.shared.agenda.last_tick + TICK;
         if due {
             self.tick(now);
+        }
+        if self.shared.profile.is_some() {
+            self.note_waiting();
         }
         if self.shared.agenda.helpers.is_empty() {
             return due;

@@ -27,7 +27,7 @@ mod send;
 pub use bulk::DeviceStats;
 #[cfg(feature = "internals")]
 pub use diagnosis::{Audit, ChannelAudit};
-pub use diagnosis::{Protocols, RailStats, Stats};
+pub use diagnosis::{Protocols, RailStats, Stats, Witness};
 pub use engine::Engine;
 pub use one_sided::{Kind, OneSidedStats, Op};
 pub use peer::{PeerEvent, PeerStatus};
@@ -53,5 +53,6 @@ pub struct Shared<R> {
     one_sided: one_sided::Common,
     registers: diagnosis::Registers,
     counters: diagnosis::Counters,
+    profile: Option<Box<diagnosis::Ledger>>,
     agenda: Agenda,
 }

@@ -121,6 +121,11 @@ impl Builder {
         self
     }
 
+    /// Whether that file also has the traffic to each peer, and the time waited for each.
+    pub fn profile(self, keep: bool) -> Self {
+        self.set("profile", if keep { "on" } else { "off" })
+    }
+
     /// The TCP ports to listen on.
     pub fn tcp_ports(self, ports: RangeInclusive<u16>) -> Self {
         self.set("tcp_ports", format!("{}-{}", ports.start(), ports.end()))

@@ -58,6 +58,8 @@ pub struct Settings {
     pub overdraft: u64,
     /// Where to write the counters on closing.
     pub stats: Option<PathBuf>,
+    /// Whether that file also has the traffic and the waiting for each peer.
+    pub profile: bool,
     /// How long a peer must be quiet before its window and ring are taken back.
     pub idle: Duration,
     /// How long a host may be silent before its peers have failed.
@@ -99,6 +101,7 @@ impl Default for Settings {
             lend_limit: 1 << 30,
             overdraft: 0,
             stats: None,
+            profile: false,
             idle: Duration::from_secs(2),
             timeout: Duration::from_secs(30),
             tcp_ports: None,

@@ -141,6 +141,13 @@ pub const SETTINGS: &[Setting] = &[
         read: |s, text| (!text.is_empty()).then(|| s.stats = Some(text.into())),
     },
     Setting {
+        name: "profile",
+        purpose: "Whether that file also has the traffic to each peer, and the time waited for each.",
+        accepts: "on or off",
+        show: |s| if s.profile { "on" } else { "off" }.into(),
+        read: |s, text| value::switch(text).map(|v| s.profile = v),
+    },
+    Setting {
         name: "tcp_ports",
         purpose: "The TCP ports to listen on.",
         accepts: "auto, a port, or a range such as 50000-50100",

@@ -88,6 +88,7 @@ fn every_typed_method_reaches_its_setting_and_what_is_shown_reads_back() {
         .timeout(Duration::from_secs(60))
         .stats("out")
         .tcp_ports(7000..=7010)
+        .profile(true)
         .open_registers(true)
         .verbs_ports(4)
         .verbs_partition(0x8001)

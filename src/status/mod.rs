@@ -7,12 +7,19 @@ mod file;
 mod log;
 mod origin;
 mod page;
+mod profile;
+mod stack;
 
-pub(crate) use file::StatsFile;
+#[cfg(feature = "internals")]
+pub use file::Heading;
+pub(crate) use file::{Extras, StatsFile};
 pub(crate) use log::stderr_log;
 pub use origin::Origin;
 pub use page::{Page, Reading, read_pages};
+pub use profile::{Profile, Sent, Traffic};
 use serde::{Deserialize, Serialize};
+pub use stack::Frame;
+pub(crate) use stack::frames;
 
 /// The most entries that a report lists of one kind.
 pub const LISTED: usize = 64;
@@ -36,6 +43,29 @@ pub struct Report {
     pub sends: Listing<OpenSend>,
     /// Channels, those with a backlog first.
     pub channels: Listing<ChannelState>,
+    /// Only under an MPI, and once no message has moved for a while.
+    pub stall: Option<Stall>,
+}
+
+/// Where a stalled endpoint's program is, and what shows whether the stall can end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stall {
+    /// The count of polls, which tells one report from the next.
+    pub polls: u64,
+    /// For how long no message has moved.
+    pub quiet_ms: u64,
+    /// Messages that have left. Over a whole job, fewer have arrived only while some are under way.
+    pub sent: u64,
+    /// Messages that were received or are held.
+    pub arrived: u64,
+    /// Whether a receive has matched, and waits for its bytes.
+    pub is_receiving: bool,
+    /// The last probe, if it found nothing.
+    pub probe: Option<Receive>,
+    /// The calls of the thread that polls, innermost first.
+    pub stack: Vec<Frame>,
+    /// What the port has to add.
+    pub note: Option<serde_json::Value>,
 }
 
 /// The first [`LISTED`] of something, and how many there are.
@@ -71,6 +101,8 @@ pub struct Receive {
     pub ignore: u64,
     /// Whether it takes message after message, and so stays posted without anyone waiting for it.
     pub standing: bool,
+    /// Whether the port says that the program is blocked on it.
+    pub awaited: bool,
 }
 
 /// An unexpected message.
@@ -95,6 +127,8 @@ pub struct OpenSend {
     pub len: u64,
     /// What keeps it open.
     pub waits_for: Obstacle,
+    /// Whether the port says that the program is blocked on it.
+    pub awaited: bool,
 }
 
 /// What a send waits for.

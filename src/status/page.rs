@@ -20,7 +20,7 @@ use super::Report;
 use crate::{Address, Error, Result, memory::Mapping, sync::Shared};
 
 /// Ends in the version of the layout, so that a reader passes over pages that it cannot read.
-const NAME: &str = "prepost-status-1";
+const NAME: &str = "prepost-status-2";
 const PULSE: Record = Record { at: Address::LEN, capacity: size_of::<Pulse>() };
 const REPORT: Record = Record { at: PULSE.end(), capacity: 128 << 10 };
 const SIZE: usize = REPORT.end();
@@ -105,6 +105,11 @@ impl Page {
             report_due: never,
             traffic: (0, now()),
         })
+    }
+
+    /// Has the next [`publish`](Self::publish) take a report.
+    pub fn hurry(&mut self) {
+        self.report_due = Duration::ZERO;
     }
 
     /// Records that the endpoint has polled `polls` times, and takes a report if one is due.

@@ -1,9 +1,11 @@
 """Jobs on four hosts with two ranks each. Network namespaces stand for the hosts."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
+from hangs import program, running, settled
 from jobs import ALL, NATIVE, PREPOST, PROGRAMS, counters, on, port_of, rails_used, run, succeed
 from stacks import DEBIAN, build, prefix
 
@@ -32,8 +34,8 @@ def on_the_cluster(mpi, directory, wrapper, *program):
 @pytest.mark.parametrize("name", ["collectives", "windows"])
 @on([*NATIVE, "mpich+prepost", "ompi+libfabric"], ALL)
 def test_a_job_uses_shared_memory_within_a_host_and_tcp_between(stack, name, tmp_path):
-    program = build(PROGRAMS / f"{name}.c", stack.mpi)
-    command = on_the_cluster(stack.mpi, tmp_path, stack.wrapper, program)
+    built = build(PROGRAMS / f"{name}.c", stack.mpi)
+    command = on_the_cluster(stack.mpi, tmp_path, stack.wrapper, built)
     assert "passed" in succeed(command, 300, PREPOST_STATS=tmp_path / "stats").stdout.split()
     endpoints = counters(tmp_path / "stats")
     assert {endpoint["port"] for endpoint in endpoints} == {port_of(stack)}
@@ -41,6 +43,31 @@ def test_a_job_uses_shared_memory_within_a_host_and_tcp_between(stack, name, tmp
         theirs = [endpoint for endpoint in endpoints if endpoint["host"] == f"node{host}"]
         assert len({endpoint["pid"] for endpoint in theirs}) == 2
         assert rails_used(theirs) == {"shm", "tcp"}
+
+
+SKIPPED = "rank 3 has not entered the MPI_Allreduce"
+
+
+@on([*NATIVE, "mpich+prepost"])
+def test_why_explains_the_whole_job_from_its_files_alone(stack, tmp_path):
+    command = on_the_cluster(
+        stack.mpi, tmp_path, stack.wrapper, program(stack), "skipped_allreduce"
+    )
+    command = ["env", f"PREPOST_STATS={tmp_path}/stats", *command]
+    with running(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as launcher:
+        report = settled(launcher, "--job", tmp_path / "stats")
+    [cause] = report["causes"]
+    assert "ranks 0-7 of 8 cannot go on" in report["verdict"]
+    assert cause["text"].startswith(SKIPPED)
+    assert (cause["ranks"], report["processes"]) == ([3], [])
+
+
+@on(NATIVE)
+def test_a_deadlock_across_hosts_ends_the_job_on_request(stack, tmp_path):
+    wrapper = [PREPOST, "mpi", "--on-deadlock", "abort", "--"]
+    result = run(on_the_cluster(stack.mpi, tmp_path, wrapper, program(stack), "skipped_allreduce"))
+    assert f"ranks 0-7 of 8 cannot go on.\nCause: {SKIPPED}" in result.stderr
+    assert result.returncode == 124
 
 
 def check(mpi, directory, damage=""):

@@ -59,7 +59,7 @@ def test_an_interrupted_script_is_not_said_to_have_done_without_prepost():
 @on(["ompi4+prepost", "ompi4+libfabric"])
 def test_a_job_that_crashes_leaves_counters_that_say_whose_they_are(stack, tmp_path):
     """The script hides the crash, which must not then pass for a job on another transport."""
-    job = plain_job(stack, "deadlock", "tags")
+    job = plain_job(stack, "hangs", "facing_synchronous_sends")
     command = [*stack.wrapper, "sh", "-c", 'timeout 60 "$@" 2>/dev/null; true', "sh", *job]
     variables = os.environ | {"PREPOST_STATS": str(tmp_path)}
     with subprocess.Popen(command, env=variables, stdin=DEVNULL, stderr=subprocess.PIPE) as script:

@@ -3,6 +3,7 @@
 //! - `mpi` is what we know of Open MPI: its layouts, its symbols, and the check that they fit.
 //! - `runtime` is the process's one endpoint, with its lock, its progress and its peers.
 //! - `pml` is the point-to-point component, and `osc` the one-sided.
+//! - `witness` tells `prepost why` what a stalled rank is blocked on.
 //!
 //! `README.md` describes them.
 #![allow(unsafe_code)]
@@ -13,3 +14,4 @@ mod mpi;
 mod osc;
 mod pml;
 mod runtime;
+mod witness;

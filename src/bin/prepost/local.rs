@@ -5,14 +5,21 @@ use std::{
     fmt,
     io::ErrorKind,
     iter,
+    path::PathBuf,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail};
-use prepost::internals::status::{Reading, read_pages};
+use prepost::{
+    Origin,
+    internals::status::{Reading, read_pages},
+};
 use serde::Serialize;
 
-use crate::procfs::{self, field, read};
+use crate::{
+    counters,
+    procfs::{self, field, read},
+};
 
 /// An endpoint that has had no traffic, or no poll, for this long is stalled, not merely slow.
 pub const STALL: Duration = Duration::from_millis(500);
@@ -35,7 +42,9 @@ pub struct Process {
     pub pid: u32,
     /// The program's name, safe to print.
     pub program: String,
-    pub rank: Option<u32>,
+    pub origin: Origin,
+    /// Where it keeps its counters.
+    pub directory: Option<PathBuf>,
     pub mpi: Option<Mpi>,
     /// Whether a signal or a debugger has stopped it.
     pub stopped: bool,
@@ -45,11 +54,27 @@ pub struct Process {
 
 impl fmt::Display for Process {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.rank {
+        match self.origin.rank {
             Some(rank) => write!(f, "rank {rank} (pid {})", self.pid),
             None => write!(f, "pid {}", self.pid),
         }
     }
+}
+
+impl Process {
+    pub fn is_rank(&self) -> bool {
+        self.mpi.is_some() && self.origin.rank.is_some()
+    }
+
+    pub fn least(&self, time: fn(&Reading) -> Duration) -> Duration {
+        self.endpoints.iter().map(time).min().unwrap_or_default()
+    }
+}
+
+/// For how long the process has not polled, if that is long enough to matter.
+pub fn absence(process: &Process) -> Option<Duration> {
+    let time = process.least(|endpoint| endpoint.since_poll);
+    (process.stopped || time >= STALL).then_some(time)
 }
 
 /// The process `pid`, if it has an endpoint of its own.
@@ -69,9 +94,7 @@ pub fn process(pid: u32) -> Result<Option<Process>> {
     endpoints.retain(|endpoint| endpoint.report.pid == own_pid.unwrap_or(pid));
 
     let environment = read(pid, "environ");
-    let variable = |name: &str| {
-        environment.split('\0').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
-    };
+    let variable = |name: &str| procfs::variable(&environment, name);
     let libraries = read(pid, "maps");
     let has = |library| libraries.contains(library);
     let mpi = match (has("/libprepost_fi"), has("/libopen-pal")) {
@@ -85,7 +108,8 @@ pub fn process(pid: u32) -> Result<Option<Process>> {
     Ok((!endpoints.is_empty()).then(|| Process {
         pid,
         program: field(&status, "Name").escape_debug().to_string(),
-        rank: prepost::Origin::rank_in(variable),
+        origin: Origin::on_this_host(pid, variable),
+        directory: variable(counters::VARIABLE).filter(|it| it.starts_with('/')).map(Into::into),
         mpi,
         stopped: field(&status, "State").starts_with(['T', 't']),
         endpoints,

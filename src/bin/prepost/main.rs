@@ -2,6 +2,7 @@
 
 mod addresses;
 mod check;
+mod counters;
 mod info;
 mod lab;
 mod local;

@@ -22,3 +22,18 @@ pub fn field<'a>(status: &'a str, name: &str) -> &'a str {
     let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
     value.unwrap_or_default().trim()
 }
+
+/// The value of `name` in the text of an `environ` file.
+pub fn variable<'a>(environment: &'a str, name: &str) -> Option<&'a str> {
+    environment.split('\0').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+}
+
+/// The nearest ancestor of a rank that is not that rank too, as a wrapper script is.
+pub fn starter(pid: u32) -> Option<u32> {
+    let rank_of = |pid| {
+        let environment = read(pid, "environ");
+        prepost::Origin::rank_in(|name| variable(&environment, name))
+    };
+    let rank = rank_of(pid);
+    std::iter::successors(Some(pid), |&it| parent(it)).find(|&it| rank_of(it) != rank)
+}

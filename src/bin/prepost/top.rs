@@ -124,7 +124,7 @@ fn row(process: &Process, endpoint: &Reading, (time, before): (Duration, &Value)
     Row {
         pid: process.pid,
         program: process.program.clone(),
-        rank: process.rank,
+        rank: process.origin.rank,
         identity: endpoint.identity(),
         state: match () {
             () if process.stopped => "stopped",

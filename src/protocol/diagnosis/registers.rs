@@ -215,10 +215,11 @@ impl<R: RailSet> Engine<R> {
             Register::RESET_COUNTERS => {
                 (shared.counters, shared.registers.last_reset) = (Default::default(), value);
                 shared.matcher.reset_counts();
+                shared.profile.iter_mut().for_each(|it| *it = Default::default());
                 for peer in peers.in_use() {
-                    let channels =
-                        peers.connection_mut(peer).into_iter().flat_map(|c| &mut c.channels);
-                    channels.for_each(|channel| channel.bytes_sent = 0);
+                    let Some(connection) = peers.connection_mut(peer) else { continue };
+                    connection.outbound.sent = Default::default();
+                    connection.channels.iter_mut().for_each(|channel| channel.bytes_sent = 0);
                 }
             }
             Register::SCRATCH => shared.registers.scratch = value,

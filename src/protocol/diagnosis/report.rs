@@ -1,13 +1,17 @@
 //! Describing the engine's state for its status page.
 
+use std::collections::HashSet;
+
+use super::Counters;
 use crate::{
     PeerId, Result,
     channel::Channel,
-    protocol::{Connection, Engine, Entry, Shared, Work},
+    matching::Pattern,
+    protocol::{Connection, Engine, Entry, Request, Shared, Work},
     rail::RailSet,
     status::{
-        ChannelState, LISTED, Listing, Obstacle, OpenSend, Page, Receive, Report, StatsFile,
-        Unexpected,
+        ChannelState, Extras, LISTED, Listing, Obstacle, OpenSend, Page, Receive, Report,
+        StatsFile, Unexpected,
     },
 };
 
@@ -24,57 +28,84 @@ impl<R: RailSet> Engine<R> {
     }
 
     pub fn end_reports(&mut self) -> Result<()> {
-        self.stats_file.take().map_or(Ok(()), |file| file.close(&self.stats()))
+        let Some(file) = self.stats_file.take() else { return Ok(()) };
+        file.close((self.stats(), Extras { stalled: None, profile: self.profile() }))
+    }
+
+    /// A number that changes with each message.
+    fn messages(&self) -> u64 {
+        let (received, unexpected) = self.shared.matcher.counts();
+        self.shared.counters.messages_sent() + received + unexpected
+    }
+
+    /// A number that changes with any traffic.
+    pub(super) fn traffic(&self) -> u64 {
+        let Counters { pieces, one_sided, .. } = &self.shared.counters;
+        self.messages() + pieces + one_sided.single_copy + one_sided.served
     }
 
     /// Brings the status page and the file of counters up to date, if there are any.
     pub fn publish(&mut self) {
         let Some(mut page) = self.page.take() else { return };
-        let (counters, (received, unexpected)) =
-            (&self.shared.counters, self.shared.matcher.counts());
-        let traffic = counters.messages_sent()
-            + received
-            + unexpected
-            + counters.pieces
-            + counters.one_sided.single_copy
-            + counters.one_sided.served;
-        page.publish(counters.polls, traffic, || self.report());
-        self.page = Some(page);
-        let news = [traffic, counters.peers_failed];
-        if let Some(mut file) = self.stats_file.take() {
-            file.refresh(news, || self.stats());
-            self.stats_file = Some(file);
+        if self.ends_stall(self.messages()) {
+            page.hurry();
         }
+        let (polls, traffic) = (self.shared.counters.polls, self.traffic());
+        page.publish(polls, traffic, || self.report());
+        self.page = Some(page);
+        let Some(mut file) = self.stats_file.take() else { return };
+        // Under an MPI the file also shows that we poll.
+        let news = if self.vigil.is_some() { polls } else { traffic };
+        file.refresh([news, self.shared.counters.peers_failed], || {
+            let stalled = self.witness().map(|_| self.report());
+            (self.stats(), Extras { stalled, profile: self.profile() })
+        });
+        self.stats_file = Some(file);
     }
 
     fn report(&self) -> Report {
-        let stats = self.stats();
-        Report {
+        let (stats, awaited) = (self.stats(), self.awaited().into_iter().collect());
+        let report = Report {
             pid: std::process::id(),
             budget: self.shared.matcher.budget().limit,
             budget_used: stats.bytes_held,
-            receives: self.receives(),
+            receives: self.receives(&awaited),
             held: Listing::new(stats.messages_held as usize, self.held()),
-            sends: self.sends(),
+            sends: self.sends(&awaited),
             channels: self.channel_states(),
             counters: serde_json::to_value(stats).unwrap_or_default(),
-        }
+            stall: None,
+        };
+        Report { stall: self.stall(&report), ..report }
     }
 
-    fn identity(&self, peer: PeerId) -> String {
+    pub(super) fn identity(&self, peer: PeerId) -> String {
         self.peers.address(peer).map(|address| address.identity().to_string()).unwrap_or_default()
     }
 
-    fn receives(&self) -> Listing<Receive> {
+    pub(super) fn receive(&self, pattern: Pattern, untagged: bool) -> Receive {
+        let (source, tag, ignore) = pattern.parts();
+        let source = source.map(|source| self.identity(PeerId(source)));
+        Receive { source, tag: (!untagged).then_some(tag), ignore, standing: false, awaited: false }
+    }
+
+    fn receives(&self, awaited: &HashSet<Request>) -> Listing<Receive> {
         let Shared { matcher, requests, .. } = &self.shared;
-        let receives = matcher.receives().map(|(waiter, untagged)| {
-            let (source, tag, ignore) = waiter.pattern.parts();
-            let standing =
-                matches!(requests[waiter.id].work(), Work::Recv(recv) if recv.takes_many());
-            let source = source.map(|source| self.identity(PeerId(source)));
-            Receive { source, tag: (!untagged).then_some(tag), ignore, standing }
-        });
-        Listing::new(matcher.receives().count(), receives)
+        let open = awaited.iter().filter(|&&request| requests.is_incomplete(request));
+        let awaited: &HashSet<_> = &open.map(|request| request.id()).collect();
+        let those = |wanted| {
+            let posted = matcher.receives();
+            let posted = posted.filter(move |it| awaited.contains(&it.0.id) == wanted);
+            posted.map(move |(waiter, untagged)| Receive {
+                standing: matches!(requests[waiter.id].work(), Work::Recv(it) if it.takes_many()),
+                awaited: wanted,
+                ..self.receive(waiter.pattern, untagged)
+            })
+        };
+        Listing::new(
+            matcher.receives().count(),
+            those(true).take(awaited.len()).chain(those(false)),
+        )
     }
 
     fn held(&self) -> impl Iterator<Item = Unexpected> {
@@ -85,7 +116,7 @@ impl<R: RailSet> Engine<R> {
         })
     }
 
-    fn sends(&self) -> Listing<OpenSend> {
+    fn sends(&self, awaited: &HashSet<Request>) -> Listing<OpenSend> {
         let requests = &self.shared.requests;
         let message = |(request, entry): (_, &Entry)| {
             let (Work::Send(send), len) = (entry.work(), entry.memory().len()) else { return None };
@@ -94,22 +125,26 @@ impl<R: RailSet> Engine<R> {
             let asked_for = to.bulk.is_asked_for(request.id());
             let obstacle =
                 if asked_for { Obstacle::Delivery } else { send.obstacle(len, &to.outbound) };
-            Some((to, send.tag(), len as u64, obstacle))
+            Some((to, send.tag(), len as u64, obstacle, awaited.contains(&request)))
         };
         let open = || {
             let one_sided = self.peers.connections().filter_map(|connection| {
                 let op = connection.one_sided.as_ref()?.operations.oldest()?;
-                Some((connection, None, op.extent.len, Obstacle::Service))
+                Some((connection, None, op.extent.len, Obstacle::Service, false))
             });
             one_sided.chain(requests.iter().filter_map(message))
         };
-        let describe = |(connection, tag, len, waits_for): (&Connection, _, _, _)| OpenSend {
-            target: self.identity(connection.peer),
-            tag,
-            len,
-            waits_for: if connection.life.started { waits_for } else { Obstacle::Connection },
-        };
-        Listing::new(open().count(), open().map(describe))
+        let describe =
+            |(connection, tag, len, waits_for, awaited): (&Connection, _, _, _, _)| OpenSend {
+                target: self.identity(connection.peer),
+                tag,
+                len,
+                waits_for: if connection.life.started { waits_for } else { Obstacle::Connection },
+                awaited,
+            };
+        let those = |wanted| open().filter(move |&(.., awaited)| awaited == wanted);
+        let listed = those(true).take(awaited.len()).chain(those(false));
+        Listing::new(open().count(), listed.map(describe))
     }
 
     fn channel_states(&self) -> Listing<ChannelState> {

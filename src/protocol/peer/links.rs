@@ -158,6 +158,7 @@ fn hear_out<R: RailSet>(
 fn retire<R: RailSet>(shared: &mut Shared<R>, connection: &mut Connection, channel: Channel) {
     shared.agenda.rings.retain(|&(ring, _)| ring != channel.link);
     shared.counters.absorb(&channel);
+    shared.profile.iter_mut().for_each(|ledger| ledger.absorb(connection, &channel));
     connection.life.lingering.push(channel.link);
     channel.dissolve(&mut shared.transport);
     try_close(shared, connection);

@@ -212,6 +212,11 @@ impl Matcher {
             .flat_map(|u| self.posted[usize::from(u)].iter().map(move |it| (it, u)))
     }
 
+    /// What the last probe was after, if it found nothing.
+    pub fn sought(&self) -> Option<Pattern> {
+        self.sought
+    }
+
     /// The number of unexpected messages, claimed ones included.
     pub fn waiting(&self) -> usize {
         self.unexpected.iter().map(Unexpected::len).sum()

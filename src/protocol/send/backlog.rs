@@ -180,6 +180,8 @@ fn announce<R: RailSet>(
         }
         shared.counters.protocols.rendezvous += 1;
         shared.counters.protocols.parked += u64::from(unpaid);
+        connection.outbound.sent.rendezvous += 1;
+        connection.outbound.sent.parked += u64::from(unpaid);
     }
     shared.requests[request.id()].as_send().into_iter().for_each(|(send, _)| send.stage = stage);
     sent

@@ -92,6 +92,7 @@ fn send<R: RailSet>(
         )
     {
         shared.counters.protocols.eager += 1;
+        outbound.sent.eager += 1;
         return true;
     }
     send_in_turn(shared, connection, spill(label), payload, may_wait)
@@ -116,6 +117,7 @@ fn send_in_turn<R: RailSet>(
         connection.channels[0].flush(&mut shared.transport);
         connection.outbound.sent_alone = Some(polls);
         shared.counters.protocols.eager += 1;
+        connection.outbound.sent.eager += 1;
     }
     sent
 }
@@ -181,6 +183,7 @@ pub(super) fn send_queued<R: RailSet>(shared: &mut Shared<R>, connection: &mut C
     });
     if sent {
         counters.protocols.eager += count as u64;
+        connection.outbound.sent.eager += count as u64;
         (0..count).for_each(|_| backlog::left(requests, &mut connection.outbound));
     }
     sent

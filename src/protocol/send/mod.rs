@@ -122,6 +122,7 @@ impl Send {
 /// The sending side of one peer.
 #[derive(Debug, Default)]
 pub struct Outbound {
+    pub sent: crate::status::Sent,
     /// What is left of our share of the peer's budget.
     eager_credit: u64,
     /// The longest message that may go without a rendezvous.

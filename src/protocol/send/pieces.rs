@@ -51,6 +51,7 @@ pub(super) fn send_next<R: Rail>(
         if more.is_none() {
             connection.outbound.pay(len);
             shared.counters.protocols.packetized += 1;
+            connection.outbound.sent.packetized += 1;
         }
         if offset + take == len {
             backlog::left(&mut shared.requests, &mut connection.outbound);

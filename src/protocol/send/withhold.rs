@@ -314,6 +314,8 @@ pub fn taken<R>(
     set_stage(requests, request.id(), Stage::Announced);
     connection.bulk.open(request, true);
     counters.protocols.rendezvous += 1;
+    connection.outbound.sent.rendezvous += 1;
+    connection.outbound.sent.parked += 1;
     Ok(())
 }
 
@@ -332,6 +334,8 @@ pub(super) fn accepted<R>(
         set_stage(requests, request.id(), Stage::Proposed);
         outbound.backlog.push_front(request);
         counters.protocols.rendezvous += 1;
+        outbound.sent.rendezvous += 1;
+        outbound.sent.parked += 1;
     }
 }
 

@@ -90,6 +90,7 @@ impl Endpoint {
             prepost::Job::mpi_builder().port("libfabric").set_default("overdraft", OVERDRAFT);
         let stranded = Stranded::new(builder.settings()?.timeout);
         let mut engine = builder.open()?;
+        engine.set_witness(&Silent);
         engine.set_regions(domain.regions.clone());
         let state = State {
             engine,
@@ -214,3 +215,8 @@ impl Endpoints {
         self.each(State::pause);
     }
 }
+
+/// libfabric does not tell a provider what the MPI waits for, so a stall shows only the stack.
+struct Silent;
+
+impl prepost::Witness for Silent {}

@@ -1,15 +1,16 @@
 //! Communicators, their groups, and the names of the processes in those.
 
 use std::{
-    ffi::{c_int, c_void},
+    ffi::{CStr, c_char, c_int, c_void},
     fmt,
     sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, Ordering::Relaxed},
 };
 
-use super::{mpi, object::Object};
+use super::{layout::Series, mpi, object::Object};
 
 /// Set if the communicator has the same index in every process.
 const GLOBAL_INDEX: u32 = 0x1_0000;
+const IS_NAMED: u32 = 2;
 
 /// `ompi_communicator_t`. Where its fields lie depends on the release.
 #[repr(C)]
@@ -45,6 +46,20 @@ impl Communicator {
                 Some(offset) if !is_global => Id::Extended(*self.field(offset)),
                 _ => Id::Index(*self.field(offsets.index)),
             }
+        }
+    }
+
+    /// The name that MPI or the program has given it.
+    pub fn name(&self) -> Option<String> {
+        let layout = &mpi().layout;
+        // SAFETY: the layout says so. With that flag, the name is there and ends in a zero.
+        unsafe {
+            let flags = self.field::<AtomicU32>(layout.communicator.flags).load(Relaxed);
+            let name = match layout.series {
+                Series::Four => self.field(layout.communicator.name),
+                Series::Five => *self.field::<*const c_char>(layout.communicator.name),
+            };
+            (flags & IS_NAMED != 0).then(|| CStr::from_ptr(name).to_string_lossy().into())
         }
     }
 

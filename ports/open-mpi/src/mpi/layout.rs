@@ -30,6 +30,8 @@ pub struct Layout {
 /// In `ompi_communicator_t`.
 #[derive(Clone, Copy, Debug)]
 pub struct Offsets {
+    /// The text itself in Open MPI 4, and a pointer to it in 5.
+    pub name: usize,
     pub index: usize,
     pub rank: usize,
     pub flags: usize,
@@ -43,6 +45,7 @@ pub struct Offsets {
 pub const FOUR_ONE: Layout = Layout {
     series: Series::Four,
     communicator: Offsets {
+        name: 160,
         index: 224,
         rank: 228,
         flags: 232,
@@ -62,6 +65,7 @@ pub const FOUR_ONE: Layout = Layout {
 pub const FIVE_ZERO: Layout = Layout {
     series: Series::Five,
     communicator: Offsets {
+        name: 160,
         index: 216,
         rank: 220,
         flags: 224,

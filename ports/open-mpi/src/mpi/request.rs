@@ -49,6 +49,9 @@ impl Status {
 pub mod kind {
     pub const POINT_TO_POINT: std::ffi::c_int = 0;
     pub const WINDOW: std::ffi::c_int = 3;
+    pub const COLLECTIVE: std::ffi::c_int = 4;
+    /// The making of a communicator.
+    pub const COMMUNICATOR: std::ffi::c_int = 7;
 }
 
 /// Values of [`Request::state`].
@@ -68,14 +71,24 @@ type Callback = unsafe extern "C" fn(NonNull<Request>) -> c_int;
 
 pub type Wait = unsafe extern "C" fn(&mut NonNull<Request>, Option<&mut Status>) -> c_int;
 pub type WaitAll = unsafe extern "C" fn(usize, *mut NonNull<Request>, *mut Status) -> c_int;
+pub type WaitAny =
+    unsafe extern "C" fn(usize, *mut NonNull<Request>, *mut c_int, *mut Status) -> c_int;
+pub type WaitSome = unsafe extern "C" fn(
+    usize,
+    *mut NonNull<Request>,
+    *mut c_int,
+    *mut c_int,
+    *mut Status,
+) -> c_int;
 
 /// The beginning of `ompi_request_fns_t`, through which every test and wait goes.
 #[repr(C)]
 pub struct Functions {
     tests: [Cell<usize>; 4],
     pub wait: Cell<Wait>,
-    wait_any: Cell<usize>,
+    pub wait_any: Cell<WaitAny>,
     pub wait_all: Cell<WaitAll>,
+    pub wait_some: Cell<WaitSome>,
 }
 
 /// `ompi_request_t`, with which a component's own request begins.

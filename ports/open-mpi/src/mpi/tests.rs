@@ -66,11 +66,12 @@ fn facts(layout: Layout) -> Vec<Fact> {
             "req_free": free, "req_cancel": cancel, "req_complete_cb": callback,
             "req_mpi_object": owner,
         }
-        "ompi_win_t" as Win { "w_group": group, "w_flavor": flavor, "w_osc_module": module }
+        "ompi_win_t" as Win { "w_name": name, "w_group": group, "w_flavor": flavor, "w_osc_module": module }
     };
     let at = layout.communicator;
     let index = if layout.series == Series::Four { "c_contextid" } else { "c_index" };
     let communicator = [
+        ("c_name", at.name),
         (index, at.index),
         ("c_my_rank", at.rank),
         ("c_flags", at.flags),
@@ -92,7 +93,10 @@ fn the_layout_of_4_1_is_that_of_debians_headers() {
             "m_f_to_c_index": fortran_handle, "comm": communicator, "req_ptr": claim,
             "peer": source, "count": bytes,
         }
-        "ompi_request_fns_t" as Functions { "req_wait": wait, "req_wait_all": wait_all }
+        "ompi_request_fns_t" as Functions {
+            "req_wait": wait, "req_wait_any": wait_any, "req_wait_all": wait_all,
+            "req_wait_some": wait_some
+        }
         "ompi_wait_sync_t" as Waiter {
             "count": count, "status": status, "condition": condition, "lock": lock,
             "signaling": signalling,
@@ -110,6 +114,8 @@ fn the_layout_of_4_1_is_that_of_debians_headers() {
         (offset("ompi_osc_base_component_t", "osc_init"), size_of::<Head>()),
         ("sizeof(ompi_osc_base_module_t)".into(), size_of::<Module>()),
         ("OMPI_REQUEST_WIN".into(), kind::WINDOW as usize),
+        ("OMPI_REQUEST_COLL".into(), kind::COLLECTIVE as usize),
+        ("OMPI_REQUEST_COMM".into(), kind::COMMUNICATOR as usize),
         ("sizeof(opal_value_t)".into(), size_of::<OpalValue>()),
         ("OPAL_DATATYPE_FLAG_CONTIGUOUS".into(), datatype::CONTIGUOUS.into()),
         ("OPAL_DATATYPE_FLAG_NO_GAPS".into(), datatype::NO_GAPS.into()),

@@ -1,7 +1,7 @@
 //! Windows, and what else of Open MPI only the one-sided component needs.
 
 use std::{
-    ffi::{CString, c_int, c_void},
+    ffi::{CStr, CString, c_int, c_void},
     num::NonZero,
     ptr,
     sync::atomic::AtomicPtr,
@@ -22,7 +22,8 @@ use crate::code::{Code, Result};
 #[repr(C)]
 pub struct Win {
     object: Object,
-    between: std::cell::UnsafeCell<[usize; 26]>,
+    between: std::cell::UnsafeCell<[usize; 18]>,
+    pub(super) name: std::cell::UnsafeCell<[u8; 64]>,
     pub group: &'static Group,
     flags: u16,
     pub flavor: u16,
@@ -30,6 +31,16 @@ pub struct Win {
     /// The one-sided component's table of functions, and whatever follows that.
     pub module: AtomicPtr<c_void>,
     accumulate_order: i32,
+}
+
+impl Win {
+    /// The name that the program has given it.
+    pub fn name(&self) -> Option<String> {
+        // SAFETY: any bytes will do, even if the program is renaming it.
+        let bytes = unsafe { self.name.get().read_volatile() };
+        let name = CStr::from_bytes_until_nul(&bytes).ok()?.to_string_lossy();
+        (!name.is_empty()).then(|| name.into())
+    }
 }
 
 /// `ompi_osc_base_module_t`

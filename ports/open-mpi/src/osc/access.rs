@@ -8,7 +8,7 @@ use std::sync::atomic::{
 use super::{
     board::{Flag, Word},
     locks::Sharing,
-    wait::Awaited,
+    wait::{Awaited, Purpose},
     window::{Target, Window},
 };
 use crate::code::{Code, Result};
@@ -70,7 +70,7 @@ impl Window {
 
     #[inline(never)]
     pub fn open(&self, target: &Target) -> Result<()> {
-        self.wait(|| match target.access.get() {
+        self.wait_for((Purpose::Post, None), || match target.access.get() {
             State::Closed => Err(Code::RMA_SYNC),
             State::Unposted if self.flag(Flag::Posted(target.rank)).load(Acquire) != 0 => {
                 target.access.set(State::Started);

@@ -82,6 +82,7 @@ extern "C" fn select(
         let (window, address) = make(communicator, win.group, memory, unit as usize)?;
         base.into_iter().for_each(|base| *base = ptr::with_exposed_provenance_mut(address));
         win.module.store(Box::into_raw(window).cast(), Relaxed);
+        crate::witness::add_window(win, communicator);
         *model = UNIFIED;
         Ok(())
     })

@@ -6,7 +6,7 @@ use super::{
     access::State,
     board::Flag,
     far::Through,
-    wait::Awaited,
+    wait::{Awaited, Purpose},
     watch::{Watches, report},
     window::{Target, Window},
 };
@@ -47,7 +47,9 @@ impl Window {
             self.signal(&self.targets[(self.rank + distance) % ranks], flag, number)?;
             let (flag, from) = (self.flag(flag), (self.rank + ranks - distance) % ranks);
             // The other may be in the next barrier by now, and no further.
-            self.wait(|| Awaited::unless(flag.load(Acquire).wrapping_sub(number) <= 1, from))
+            self.wait_for((Purpose::Fence, None), || {
+                Awaited::unless(flag.load(Acquire).wrapping_sub(number) <= 1, from)
+            })
         })
     }
 
@@ -91,7 +93,7 @@ impl Window {
     }
 
     pub fn await_origins(&self) -> Result<()> {
-        self.wait(|| self.close_exposure(&mut self.posted.lock()))
+        self.wait_for((Purpose::Complete, None), || self.close_exposure(&mut self.posted.lock()))
     }
 
     /// Says whether the exposure epoch is over.

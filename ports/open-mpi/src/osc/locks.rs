@@ -15,7 +15,7 @@ use super::{
     access::State,
     board::{Word, held_by, holder},
     far::Through,
-    wait::Awaited,
+    wait::{Awaited, Purpose},
     window::{Route, Target, Window},
 };
 use crate::code::{Code, Result};
@@ -59,6 +59,13 @@ impl Window {
             return Ok(());
         }
         self.flush(target, Through::All)
+    }
+
+    /// The ranks whose locks we hold, each with whether we hold it alone.
+    pub fn locks(&self) -> impl Iterator<Item = (usize, bool)> {
+        let states = self.targets.iter().map(|target| (target.rank, target.access.get()));
+        let held = states.filter(|(_, state)| matches!(state, State::Shared | State::Exclusive));
+        held.map(|(rank, state)| (rank, state == State::Exclusive))
     }
 
     /// A distant target's lock takes a round trip, and is left until the target is used.
@@ -180,7 +187,9 @@ impl Window {
     fn contend(&self, target: &Target, word: Word, sharing: Sharing) -> Result<()> {
         let (mapped, ours) = (target.board.map(|board| board.word(word)), held_by(self.rank));
         let mut joined = false;
-        self.wait(|| {
+        let purpose =
+            if sharing == Sharing::Shared { Purpose::SharedLock } else { Purpose::ExclusiveLock };
+        let look = || {
             let joins = sharing == Sharing::Shared && !std::mem::replace(&mut joined, true);
             let seen = match (mapped, sharing) {
                 (Some(word), _) if joins => word.fetch_add(1, AcqRel),
@@ -199,7 +208,11 @@ impl Window {
                 None if seen == 0 || sharing == Sharing::Shared => Awaited::Nothing,
                 None => Awaited::Unknown,
             })
-        })
+        };
+        match word {
+            Word::Epoch => self.wait_for((purpose, Some(target.rank)), look),
+            Word::Guard => self.wait(look),
+        }
     }
 
     #[inline(always)]

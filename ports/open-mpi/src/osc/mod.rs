@@ -29,10 +29,10 @@ mod wait;
 mod watch;
 mod window;
 
-pub use self::desk::progress;
+pub use self::{desk::progress, module::of, wait::Purpose, window::Window};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Direction {
+pub enum Direction {
     Put,
     Get,
 }

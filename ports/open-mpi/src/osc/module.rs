@@ -47,12 +47,20 @@ pub const MODULE: Module = table![
     sync, flush::<false>, flush_all::<false>, flush::<true>, flush_all::<true>,
 ];
 
+/// # Safety
+/// We have made `win`.
+#[inline(always)]
+pub unsafe fn of(win: &Win) -> &Window {
+    // SAFETY: the caller's promise.
+    unsafe { &*win.module.load(Relaxed).cast() }
+}
+
 #[inline(always)]
 fn on(win: &Win, body: impl FnOnce(&Window) -> Result<()>) -> c_int {
     // SAFETY: Open MPI has found the function that calls this in the window that `select` stored.
     boundary(
         #[inline(always)]
-        || body(unsafe { &*win.module.load(Relaxed).cast() }),
+        || body(unsafe { of(win) }),
     )
 }
 
@@ -81,6 +89,7 @@ extern "C" fn free(win: &Win) -> c_int {
         return code;
     }
     boundary(|| {
+        crate::witness::forget_window(win);
         // SAFETY: `select` made the box, and Open MPI does not use it again.
         drop(unsafe { Box::<Window>::from_raw(win.module.load(Relaxed).cast()) });
         Ok(())

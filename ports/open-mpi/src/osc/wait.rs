@@ -10,7 +10,12 @@ use super::{
     watch::{Watches, report},
     window::Window,
 };
-use crate::{code::Result, mpi::mpi, runtime::idle_turn};
+use crate::{
+    code::Result,
+    mpi::mpi,
+    runtime::idle_turn,
+    witness::{Wait, Waiting},
+};
 
 /// The turns between two polls of the engine, when what we wait for does not come through it.
 const TURNS_PER_POLL: u32 = 16;
@@ -22,6 +27,16 @@ const PATIENCE: Duration = Duration::from_millis(250);
 const ROLL: usize = 16;
 /// Of so many calls that could make progress in a near window, one does.
 const BREATHS: u32 = 256;
+
+/// What a wait is for, in the words of `prepost why`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    SharedLock,
+    ExclusiveLock,
+    Fence,
+    Post,
+    Complete,
+}
 
 pub enum Awaited {
     /// The wait is over.
@@ -43,12 +58,31 @@ impl Window {
     pub fn wait(&self, mut look: impl FnMut() -> Result<Awaited>) -> Result<()> {
         match look()? {
             Awaited::Nothing => Ok(()),
-            _ => self.keep_waiting(&mut look),
+            _ => self.keep_waiting(None, &mut look),
+        }
+    }
+
+    /// The same, for something that the program on another rank has to do. The `purpose` comes with
+    /// the rank whose lock it is, if it is a lock.
+    #[inline(always)]
+    pub fn wait_for(
+        &self,
+        purpose: (Purpose, Option<usize>),
+        mut look: impl FnMut() -> Result<Awaited>,
+    ) -> Result<()> {
+        match look()? {
+            Awaited::Nothing => Ok(()),
+            _ => self.keep_waiting(Some(purpose), &mut look),
         }
     }
 
     #[inline(never)]
-    fn keep_waiting(&self, look: &mut dyn FnMut() -> Result<Awaited>) -> Result<()> {
+    fn keep_waiting(
+        &self,
+        purpose: Option<(Purpose, Option<usize>)>,
+        look: &mut dyn FnMut() -> Result<Awaited>,
+    ) -> Result<()> {
+        let mut noted: Option<(usize, Waiting)> = None;
         let (mut turns, mut since, mut roll, mut watches) = (0u32, None, 0, Watches::default());
         loop {
             turns = turns.wrapping_add(1);
@@ -65,9 +99,17 @@ impl Window {
                 Awaited::Unknown => roll..roll + ROLL.min(self.targets.len()),
             };
             report(loss)?;
-            if turns.is_multiple_of(TURNS_PER_LOOK)
-                && since.get_or_insert_with(Instant::now).elapsed() > PATIENCE
+            if !turns.is_multiple_of(TURNS_PER_LOOK) {
+                continue;
+            }
+            if let Some((purpose, rank)) = purpose
+                && let rank = rank.unwrap_or(suspects.start)
+                && noted.as_ref().is_none_or(|it| it.0 != rank)
             {
+                drop(noted.take());
+                noted = Some((rank, Waiting::begin(Wait::Window(self, purpose, rank))));
+            }
+            if since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
                 (since, roll) = (None, suspects.end);
                 watches.keep_on(self, suspects.map(|rank| rank % self.targets.len()))?;
             }

@@ -15,7 +15,10 @@ mod wait;
 
 use std::collections::HashSet;
 
-pub use self::request::{completed, received};
+pub use self::{
+    request::{completed, engines, received},
+    route::context,
+};
 
 /// The component's share of the runtime.
 #[derive(Default)]

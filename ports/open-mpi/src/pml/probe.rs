@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use prepost::{Endpoint, Error, Filter};
 
-use super::route;
+use super::{route, wait::TURNS};
 use crate::{
     code::{Result, boundary},
     mpi::{
@@ -13,6 +13,7 @@ use crate::{
         request::{Message, Status},
     },
     runtime::{Runtime, has_left, idle_turn, with},
+    witness::{Wait, Waiting},
 };
 
 /// A way to look: it polls once if it finds nothing.
@@ -48,9 +49,16 @@ fn once<T>(look: Look<T>, filter: Filter) -> Result<Option<T>> {
 
 #[inline(always)]
 fn until_found<T>(look: Look<T>, filter: Filter) -> Result<T> {
+    let (mut turns, mut _waiting) = (0u32, None);
     loop {
         if let Some(found) = once(look, filter)? {
             return Ok(found);
+        }
+        turns = turns.saturating_add(1);
+        if turns == TURNS {
+            // A claim that fails leaves no trace in the engine's report, and a probe does.
+            once(Endpoint::probe, filter)?;
+            _waiting = Some(Waiting::begin(Wait::Probe));
         }
     }
 }

@@ -9,7 +9,7 @@ use std::{
 
 use prepost::{Completion, Context, Envelope, Error};
 
-use super::{persistent, route};
+use super::{persistent, route, wait::TURNS};
 use crate::{
     code::{Code, Result, boundary},
     mpi::{
@@ -19,7 +19,8 @@ use crate::{
         object::Object,
         request::{self, Status, kind},
     },
-    runtime::{POINT_TO_POINT, Runtime, has_left, wait_until, with},
+    runtime::{POINT_TO_POINT, Runtime, has_left, idle_turn, wait_until, with},
+    witness::{Wait, Waiting},
 };
 
 /// How many requests the pool allocates at once.
@@ -265,11 +266,26 @@ impl Handle {
     /// Waits for one that is not persistent, and frees it.
     #[inline(always)]
     pub fn finish(self, out: Option<&mut Status>) -> Result<()> {
-        wait_until(|| self.head.is_complete());
+        let mut turn = 0;
+        while !self.head.is_complete() {
+            turn += 1;
+            if turn == TURNS {
+                self.wait_long();
+                break;
+            }
+            idle_turn(turn);
+        }
         let status = self.head.status.get();
         self.free_as(false);
         status.give(out);
         Code::check(status.error)
+    }
+
+    #[cold]
+    fn wait_long(self) {
+        let request = [self.0.cast()];
+        let _waiting = Waiting::begin(Wait::All(&request));
+        wait_until(|| self.head.is_complete());
     }
 
     /// Frees it now, or once it has finished.
@@ -308,6 +324,17 @@ impl Handle {
             }
         }
     }
+}
+
+/// The engine's request, if it has one for `request`.
+///
+/// # Safety
+/// It is alive, and the runtime is in use by this thread.
+pub unsafe fn engines(request: NonNull<request::Request>) -> Option<prepost::Request> {
+    // SAFETY: the caller's promise.
+    let request = unsafe { Handle::of(request) }?;
+    let is_open = matches!(request.stage.get(), Stage::Sending | Stage::Receiving);
+    is_open.then(|| prepost::Request::from_bits(request.id.get()))
 }
 
 unsafe extern "C" fn free(request: &mut NonNull<request::Request>) -> c_int {

@@ -19,6 +19,7 @@ use crate::{
         request::Status,
     },
     runtime::{self, with},
+    witness,
 };
 
 /// Contexts up to here are the indexes of communicators. Those above come from extended ids.
@@ -104,6 +105,10 @@ fn context_of(id: Id) -> u32 {
     }
 }
 
+pub fn context(communicator: &Communicator) -> u32 {
+    (Route::of(communicator).context >> 32) as u32
+}
+
 pub extern "C" fn add_communicator(communicator: &Communicator) -> c_int {
     boundary(|| {
         let (rank, group) = (communicator.rank(), communicator.local_group());
@@ -128,6 +133,7 @@ pub extern "C" fn add_communicator(communicator: &Communicator) -> c_int {
         let peers =
             (0..communicator.remote_group().size).map(|_| AtomicU64::new(UNKNOWN)).collect();
         let route = Route { context: u64::from(context) << 32, rank: rank as u64, peers };
+        witness::add_communicator(context, communicator, myself.job);
         communicator.pml().store(Box::into_raw(Box::new(route)).cast(), Relaxed);
         Ok(())
     })
@@ -139,6 +145,7 @@ pub extern "C" fn remove_communicator(communicator: &Communicator) -> c_int {
         if !route.is_null() {
             // SAFETY: `add_communicator` made it, and no request is left that retains its owner.
             let context = (unsafe { Box::from_raw(route) }.context >> 32) as u32;
+            witness::forget_communicator(communicator, context);
             if context > MAX_INDEX && runtime::is_open() {
                 with(|runtime| runtime.pml.extended.remove(&context));
             }

@@ -24,6 +24,7 @@ use crate::{
     log,
     mpi::{hooks::Hooks, mpi},
     pml,
+    witness::Witness,
 };
 
 /// Many programs count on small sends never blocking, so the budget gives way to a stuck sender.
@@ -68,10 +69,11 @@ impl Runtime {
 pub fn open() -> Result<()> {
     let builder = Job::mpi_builder().port("open-mpi").set_default("overdraft", OVERDRAFT);
     let opened = builder.settings().and_then(|settings| Ok((settings.timeout, builder.open()?)));
-    let (patience, engine) = opened.map_err(|error| {
+    let (patience, mut engine) = opened.map_err(|error| {
         tracing::error!("{error}");
         Code::FAILED
     })?;
+    engine.set_witness(&Witness);
     let address = CString::new(engine.address().to_string()).map_err(|_| Code::FAILED)?;
     mpi().modex.put(peers::KEY, &address).inspect_err(|code| {
         tracing::error!("the launcher does not take our address (error {})", code.get());

@@ -1,16 +1,22 @@
 //! `prepost mpi`: runs an unmodified MPI program on one of the ports.
 
+mod deadlock;
+mod directory;
 mod exports;
 mod flavour;
 mod libraries;
 mod open_mpi;
 mod ports;
+mod profile;
 pub mod survey;
-mod usage_check;
 
 use std::{
     ffi::{OsStr, OsString},
+    fs::{self, File},
+    path::PathBuf,
     process::{Command, ExitCode, ExitStatus},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
 };
 
 use anyhow::{Context, Result};
@@ -20,12 +26,21 @@ use signal_hook::{
     iterator::{SignalsInfo, exfiltrator::WithRawSiginfo},
 };
 
-use self::{flavour::Flavour, open_mpi::OpenMpi, ports::Port, usage_check::UsageCheck};
-use crate::shell_status;
+use self::{
+    deadlock::Response, flavour::Flavour, open_mpi::OpenMpi, ports::Port, profile::Profile,
+};
+use crate::{
+    counters::{self, Directory},
+    shell_status,
+};
+
+/// Whether we have ended the job for a deadlock.
+static ABORTED: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   prepost mpi -- mpiexec -n 4 ./app
+  prepost mpi --on-deadlock abort --profile job.html -- mpiexec -n 4 ./app
   eval \"$(prepost mpi --print)\"       in a batch script, before srun
 
 It works with Open MPI 4.1 and 5.0, and with an MPICH, MVAPICH or other Open MPI that was built
@@ -37,6 +52,12 @@ pub struct Args {
     /// Print the settings as shell commands, and run nothing
     #[arg(long)]
     print: bool,
+    /// What to do once it is certain that no rank of an Open MPI job can go on
+    #[arg(long, ignore_case = true, default_value = "report", conflicts_with = "print")]
+    on_deadlock: Response,
+    /// At the end, print who sent to whom and who waited, and write it to this HTML file
+    #[arg(long, value_name = "FILE", conflicts_with = "print")]
+    profile: Option<PathBuf>,
     /// The launcher and its arguments
     #[arg(required_unless_present = "print", trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -61,15 +82,35 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
 
     prepost::internals::raise_descriptor_limit();
-    let usage_check = UsageCheck::new()?;
-    variables.push((usage_check::VARIABLE, usage_check.directory().into()));
+    let (directory, _temporary) = directory::make()?;
+    variables.push((counters::VARIABLE, directory.path.clone().into()));
+    let unwritable = |path: &PathBuf| format!("cannot write {}", path.display());
+    if let Some(path) = &args.profile {
+        // Better to fail now than after the job.
+        File::options().append(true).create(true).open(path).with_context(|| unwritable(path))?;
+        variables.push(("PREPOST_PROFILE", "on".into()));
+    }
     if let Flavour::OpenMpi(mpi @ OpenMpi { major: ..5, .. }) = &flavour {
         variables.extend(exports::extend_list(mpi, &mut arguments, &variables));
     }
-    let (status, interrupted) = supervise(Command::new(launcher).args(arguments).envs(variables))
+    let mut command = Command::new(launcher);
+    let watch = |pid| watch(directory.clone(), args.on_deadlock, pid);
+    let (status, interrupted) = supervise(command.args(arguments).envs(variables), watch)
         .with_context(|| format!("cannot run {}", launcher.display()))?;
+    if let Some(path) = &args.profile {
+        match Profile::read(&directory) {
+            Some(profile) => {
+                eprintln!("{}", profile.table());
+                fs::write(path, profile.page()).with_context(|| unwritable(path))?;
+            }
+            None => eprintln!("prepost: warning: no rank has left a profile"),
+        }
+    }
+    if ABORTED.load(Relaxed) {
+        return Ok(deadlock::ENDED.into());
+    }
     // A script that is interrupted may well end with success.
-    if status.success() && !interrupted && usage_check.saw_no_use() {
+    if status.success() && !interrupted && directory::saw_no_use(&directory) {
         eprintln!(
             "prepost: warning: the job ran without using prepost. Do its ranks exchange messages? Do \
              its own settings choose another transport? Unless it is Open MPI 4.1 or 5.0, was its \
@@ -79,12 +120,23 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::from(shell_status(status)))
 }
 
+fn watch(directory: Directory, response: Response, launcher: u32) {
+    thread::spawn(move || {
+        eprintln!("prepost: {}", deadlock::await_one(&directory));
+        if response == Response::Abort {
+            ABORTED.store(true, Relaxed);
+            deadlock::end(launcher);
+        }
+    });
+}
+
 /// Runs the launcher to its end, and passes on the signals that are sent to us. Also says whether
 /// one of them asked it to stop.
-fn supervise(command: &mut Command) -> Result<(ExitStatus, bool)> {
+fn supervise(command: &mut Command, started: impl FnOnce(u32)) -> Result<(ExitStatus, bool)> {
     let wanted = [SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2];
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(wanted)?;
     let mut child = command.spawn()?;
+    started(child.id());
     let mut interrupted = false;
     let stops = |info: &libc::siginfo_t| matches!(info.si_signo, SIGHUP | SIGINT | SIGTERM);
     loop {

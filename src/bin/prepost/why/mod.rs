@@ -1,55 +1,158 @@
-//! `prepost why`: what a stalled job is waiting for, read from its endpoints' status pages.
+//! `prepost why`: what a stalled program is waiting for.
+//!
+//! An MPI `job` is explained by its ranks and their calls, and other `processes` by their requests.
 
-mod findings;
-mod scene;
-mod tags;
+mod job;
+mod processes;
 
-use std::process::ExitCode;
+use std::{collections::BTreeMap, env, fs, path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
-use prepost::internals::status::{Listing, Reading, Report};
+use prepost::internals::status::Reading;
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use self::{
-    findings::Finding,
-    scene::{Actor, Scene, absence},
+use self::job::{Source, Verdict};
+pub use self::job::{is_stale, proof, ranks};
+use crate::{
+    counters::{Directory, PREFIX, VARIABLE},
+    local::{self, Process, absence},
+    procfs,
 };
-use crate::local::{self, STALL, show_time};
-
-/// The most lines of one kind that are printed for a process. `--json` has the rest.
-const LINES: usize = 8;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  prepost why                   every endpoint of yours on this host
+  prepost why                   every job and endpoint of yours on this host
   prepost why 4211 4212         two processes
-  prepost why $(pidof mpiexec)  the ranks that a launcher has started")]
+  prepost why $(pidof mpiexec)  the job that a launcher has started, on all its hosts
+  prepost why --job ~/stats     the job whose PREPOST_STATS is that, from any host")]
 pub struct Args {
-    /// The processes to examine. One without an endpoint stands for its descendants.
+    /// The processes to examine. One without an endpoint stands for its descendants, and a rank for
+    /// its job.
     #[arg(value_name = "PID", value_delimiter = ',')]
     pids: Vec<u32>,
-    /// Print one JSON object, with the causes and each endpoint's report.
+    /// The directory in which the ranks of an MPI job keep their counters.
+    #[arg(long, value_name = "DIRECTORY", conflicts_with = "pids")]
+    job: Option<PathBuf>,
+    /// Print one JSON object, with the causes and each local endpoint's report.
     #[arg(long)]
     json: bool,
 }
 
+/// In order of how much each explains.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Kind {
+    NotPolling,
+    FacingSends,
+    TagMismatch,
+    CommunicatorMismatch,
+    SourceMismatch,
+    DestinationMismatch,
+    Lock,
+    CollectiveSkipped,
+    CollectiveMismatch,
+    CollectiveArguments,
+    Epoch,
+    LeftEarly,
+    NoSender,
+    BudgetSpent,
+    Cycle,
+}
+
+#[derive(Debug, Serialize)]
+struct Finding {
+    kind: Kind,
+    /// Those to look at, if they are on this host.
+    pids: Vec<u32>,
+    /// The same in an MPI job, on any host.
+    ranks: Vec<u32>,
+    text: String,
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
     let all = local::all()?;
-    let chosen = local::select(&all, &args.pids)?;
-    ensure!(!chosen.is_empty(), "no process of yours on this host has a prepost endpoint open");
-    let scene = Scene::new(&all, &chosen);
-    let causes = findings::find(&scene);
+    let is_here = args.pids.is_empty() || !local::select_remaining(&all, &args.pids).is_empty();
+    let mut sources = match &args.job {
+        Some(path) => {
+            ensure!(path.is_dir(), "{} is not a directory", path.display());
+            Source::all_in(&Directory::new(path.into()))
+        }
+        None if is_here => Vec::new(),
+        None => {
+            args.pids.iter().filter_map(|&pid| directory_of(pid)).flat_map(sources_in).collect()
+        }
+    };
+    let is_local = args.job.is_none() && sources.is_empty();
+    let chosen = if is_local { local::select(&all, &args.pids)? } else { Vec::new() };
+    if is_local {
+        sources = local_jobs(&all, &chosen);
+    }
+    if is_local && chosen.is_empty() {
+        sources.extend(newest_directory().into_iter().flat_map(sources_in));
+    }
+    ensure!(
+        !(sources.is_empty() && chosen.is_empty()),
+        match &args.job {
+            Some(path) => format!("no MPI job is running that has {VARIABLE}={}", path.display()),
+            None => "no process of yours on this host has a prepost endpoint open".into(),
+        }
+    );
+    let others: Vec<_> = chosen.iter().copied().filter(|it| !it.is_rank()).collect();
+    let (scene, verdicts) =
+        (processes::Scene::new(&all, &others), sources.iter().map(Source::judge));
+    let (found, verdicts): (_, Vec<Verdict>) = (processes::find(&scene), verdicts.collect());
     if args.json {
-        let processes: Vec<_> = scene.actors.iter().map(to_json).collect();
-        println!("{}", json!({ "causes": causes, "processes": processes }));
+        let causes: Vec<_> = verdicts.iter().flat_map(|it| &it.causes).chain(&found).collect();
+        let processes: Vec<_> = chosen.iter().copied().map(to_json).collect();
+        println!("{}", json!({ "causes": causes, "jobs": verdicts, "processes": processes }));
     } else {
-        scene.actors.iter().for_each(|actor| describe(&scene, actor));
-        conclude(&scene, &causes);
+        let mut parts: Vec<_> = verdicts.iter().map(Verdict::to_string).collect();
+        parts.extend((!others.is_empty()).then(|| processes::explain(&scene, &found)));
+        println!("{}", parts.join("\n\n"));
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn to_json(Actor { process, .. }: &Actor) -> Value {
+fn sources_in(path: PathBuf) -> Vec<Source> {
+    Source::all_in(&Directory::new(path))
+}
+
+/// The jobs that have a rank among `chosen`, each with all its processes on this host.
+fn local_jobs(all: &[Process], chosen: &[&Process]) -> Vec<Source> {
+    let job_of = |process: &Process| {
+        // MPICH's launcher gives a job no name, and starts a host's ranks from one process.
+        let starter = process.origin.job.is_none().then(|| procfs::starter(process.pid));
+        (process.directory.clone(), process.origin.job.clone(), starter)
+    };
+    let ranks = chosen.iter().filter(|it| it.is_rank());
+    let mut jobs: BTreeMap<_, _> = ranks.map(|it| (job_of(it), Vec::new())).collect();
+    for process in all.iter().filter(|it| it.is_rank()) {
+        jobs.entry(job_of(process)).and_modify(|pids| pids.push(process.pid));
+    }
+    let source = |((path, name, _), pids): ((Option<_>, _, _), _)| Source {
+        directory: path.map(Directory::new),
+        name,
+        pids,
+    };
+    jobs.into_iter().map(source).collect()
+}
+
+/// The directory of the job that `pid` is the launcher of, or that `prepost mpi` has started.
+fn directory_of(pid: u32) -> Option<PathBuf> {
+    let children = procfs::pids().ok()?.filter(|&child| procfs::parent(child) == Some(pid));
+    let variable = |pid| procfs::variable(&procfs::read(pid, "environ"), VARIABLE).map(Into::into);
+    std::iter::once(pid).chain(children).find_map(variable)
+}
+
+/// The last that `prepost mpi` has made in the home directory.
+fn newest_directory() -> Option<PathBuf> {
+    let entries = fs::read_dir(env::home_dir()?).ok()?.flatten();
+    let ours = entries.filter(|it| it.file_name().to_string_lossy().starts_with(PREFIX));
+    Some(ours.max_by_key(|it| it.metadata().and_then(|it| it.modified()).ok())?.path())
+}
+
+fn to_json(process: &Process) -> Value {
     let endpoint = |endpoint: &Reading| {
         json!({
             "identity": endpoint.identity(),
@@ -63,71 +166,9 @@ fn to_json(Actor { process, .. }: &Actor) -> Value {
     json!({
         "pid": process.pid,
         "program": process.program,
-        "rank": process.rank,
+        "rank": process.origin.rank,
         "mpi": process.mpi,
         "polling": absence(process).is_none(),
         "endpoints": process.endpoints.iter().map(endpoint).collect::<Vec<_>>(),
     })
-}
-
-fn describe(scene: &Scene, actor: &Actor) {
-    let process = actor.process;
-    let state = match absence(process) {
-        Some(time) => format!("has not polled for {}; this is its last report", show_time(time)),
-        None if actor.quiet < STALL => "is passing messages".into(),
-        None => format!("is polling, and has had no traffic for {}", show_time(actor.quiet)),
-    };
-    println!("{process}, {}, {state}", process.program);
-    let unlisted = |count: fn(&Report) -> usize| -> usize {
-        process.endpoints.iter().map(|endpoint| count(&endpoint.report)).sum()
-    };
-    let receives = actor.receives.iter().map(|receive| scene.wanted(actor, receive));
-    let receives = receives.map(|wanted| format!("a receive waits for {wanted}"));
-    list(receives, unlisted(|report| left_out(&report.receives)), "receives");
-    let sends = actor.sends.iter().map(|send| scene.send(actor, send));
-    list(sends, unlisted(|report| left_out(&report.sends)), "sends");
-    let held = actor.held.iter().map(|held| format!("it holds {}", scene.held(actor, held)));
-    list(held, unlisted(|report| left_out(&report.held)), "unexpected messages");
-    println!();
-}
-
-fn left_out<T>(listing: &Listing<T>) -> usize {
-    listing.total.saturating_sub(listing.listed.len())
-}
-
-/// Prints the first few distinct lines, each with how often it occurs.
-fn list(lines: impl Iterator<Item = String>, mut more: usize, kind: &str) {
-    let mut distinct: Vec<(String, usize)> = Vec::new();
-    for line in lines {
-        match distinct.iter().position(|(seen, _)| *seen == line) {
-            Some(index) => distinct[index].1 += 1,
-            None if distinct.len() < LINES => distinct.push((line, 1)),
-            None => more += 1,
-        }
-    }
-    for (line, count) in distinct {
-        println!("  {line}{}", if count > 1 { format!(" ({count} times)") } else { String::new() });
-    }
-    if more > 0 {
-        println!("  and there are {more} more {kind}");
-    }
-}
-
-fn conclude(scene: &Scene, causes: &[Finding]) {
-    for cause in causes {
-        println!("Cause: {}", cause.text);
-    }
-    if causes.is_empty() {
-        let stuck = |actor: &Actor| {
-            actor.is_waiting() && !(actor.receives.is_empty() && actor.sends.is_empty())
-        };
-        println!(
-            "{}",
-            match scene.actors.iter().any(stuck) {
-                true =>
-                    "No cause was found among these processes. Look at those that they wait for.",
-                false => "Nothing is stalled.",
-            }
-        );
-    }
 }

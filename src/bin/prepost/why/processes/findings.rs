@@ -3,37 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use prepost::internals::status::{Obstacle, OpenSend, Receive, Unexpected};
-use serde::Serialize;
 
 use super::{
-    scene::{Actor, Scene, absence},
-    tags,
+    super::{Finding, Kind},
+    scene::{Actor, Scene},
 };
-use crate::local::{Process, show_time};
+use crate::local::{Process, absence, show_time};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    NotPolling,
-    FacingSends,
-    TagMismatch,
-    CommunicatorMismatch,
-    SourceMismatch,
-    BudgetSpent,
-    Cycle,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Finding {
-    pub kind: Kind,
-    pub pids: Vec<u32>,
-    pub text: String,
+fn finding_of(kind: Kind, pids: Vec<u32>, text: String) -> Finding {
+    Finding { kind, pids, ranks: Vec::new(), text }
 }
 
 /// For each process that waits, the processes that it waits for.
 type Waits<'a> = BTreeMap<u32, BTreeMap<u32, &'a Process>>;
 
-pub fn find(scene: &Scene) -> Vec<Finding> {
+pub(in crate::why) fn find(scene: &Scene) -> Vec<Finding> {
     let waiting: Vec<_> = scene.actors.iter().filter(|actor| actor.is_waiting()).collect();
     let waits = waiting.iter().map(|actor| (actor.process.pid, awaited(scene, actor))).collect();
     let mut findings = not_polling(scene, &waiting, &waits);
@@ -79,7 +63,7 @@ fn not_polling(scene: &Scene, waiting: &[&Actor], waits: &Waits) -> Vec<Finding>
         if !waiters.is_empty() {
             text += &format!(" Waiting for it: {}.", waiters.join(", "));
         }
-        Some(Finding { kind: Kind::NotPolling, pids: vec![process.pid], text })
+        Some(finding_of(Kind::NotPolling, vec![process.pid], text))
     };
     suspects.into_values().filter_map(finding).collect()
 }
@@ -105,11 +89,11 @@ fn facing_sends(scene: &Scene, waiting: &[&Actor]) -> Vec<Finding> {
              receive before it waits for its send.",
             if synchronous { "synchronous " } else { "" },
             a.process,
-            scene.send(a, there),
+            scene.send(there),
             b.process,
-            scene.send(b, back),
+            scene.send(back),
         );
-        Some(Finding { kind: Kind::FacingSends, pids: vec![from, to], text })
+        Some(finding_of(Kind::FacingSends, vec![from, to], text))
     };
     unmatched.iter().filter_map(finding).collect()
 }
@@ -120,17 +104,12 @@ fn near_miss(scene: &Scene, actor: &Actor) -> Option<Finding> {
         let difference = match (receive.tag, held.tag) {
             (Some(wanted), Some(tag)) => (wanted ^ tag) & !receive.ignore,
             (None, None) => 0,
-            // An MPI's untagged messages are its own business.
-            _ if actor.process.mpi.is_some() => return None,
             _ => u64::MAX,
         };
         let right_source = receive.source.as_ref().is_none_or(|source| *source == held.source);
         let (kind, what) = match (difference, right_source) {
             (0, false) => (Kind::SourceMismatch, "The tag matches, but the sources differ"),
             (0, true) | (_, false) => return None,
-            _ if tags::only_communicator(actor.process.mpi, difference) => {
-                (Kind::CommunicatorMismatch, "The communicators differ")
-            }
             _ => (Kind::TagMismatch, "The tags differ"),
         };
         Some((kind, difference.count_ones(), what))
@@ -139,10 +118,10 @@ fn near_miss(scene: &Scene, actor: &Actor) -> Option<Finding> {
         actor.receives.iter().flat_map(|wanted| actor.held.iter().map(move |&held| (wanted, held)));
     let misses = pairs.filter_map(|(wanted, held)| Some((miss(wanted, held)?, wanted, held)));
     let ((kind, _, what), wanted, held) = misses.min_by_key(|&(miss, ..)| miss)?;
-    let (wanted, holds) = (scene.wanted(actor, wanted), scene.held(actor, held));
+    let (wanted, holds) = (scene.wanted(wanted), scene.held(held));
     let text = format!("{what}: {} waits for {wanted}, and holds {holds}.", actor.process);
     let sender = scene.owner(&held.source).map(|sender| sender.pid);
-    Some(Finding { kind, pids: [actor.process.pid].into_iter().chain(sender).collect(), text })
+    Some(finding_of(kind, [actor.process.pid].into_iter().chain(sender).collect(), text))
 }
 
 fn budget_spent(scene: &Scene, actor: &Actor) -> Option<Finding> {
@@ -155,7 +134,7 @@ fn budget_spent(scene: &Scene, actor: &Actor) -> Option<Finding> {
     );
     let target = scene.owner(&send.target).map(|target| target.pid);
     let pids = target.into_iter().chain([actor.process.pid]).collect();
-    Some(Finding { kind: Kind::BudgetSpent, pids, text })
+    Some(finding_of(Kind::BudgetSpent, pids, text))
 }
 
 /// Cycles of waiting, each through a process that no earlier one has shown.
@@ -174,7 +153,7 @@ fn cycles(waits: &Waits) -> Vec<Finding> {
             );
             let pids: Vec<_> = cycle.iter().map(|process| process.pid).collect();
             shown.extend(pids.iter().copied());
-            findings.push(Finding { kind: Kind::Cycle, pids, text });
+            findings.push(finding_of(Kind::Cycle, pids, text));
         }
     }
     findings

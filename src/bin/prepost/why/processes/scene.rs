@@ -2,10 +2,9 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use prepost::internals::status::{Obstacle, OpenSend, Reading, Receive, Unexpected};
+use prepost::internals::status::{Obstacle, OpenSend, Receive, Unexpected};
 
-use super::tags;
-use crate::local::{Process, STALL};
+use crate::local::{Process, STALL, absence};
 
 /// The processes under examination, and the names of all endpoints on the host.
 pub struct Scene<'a> {
@@ -18,9 +17,9 @@ pub struct Actor<'a> {
     pub process: &'a Process,
     /// The time since any of its endpoints had traffic.
     pub quiet: Duration,
-    pub receives: Vec<Receive>,
+    pub receives: Vec<&'a Receive>,
     pub held: Vec<&'a Unexpected>,
-    pub sends: Vec<OpenSend>,
+    pub sends: Vec<&'a OpenSend>,
 }
 
 impl<'a> Scene<'a> {
@@ -45,20 +44,20 @@ impl<'a> Scene<'a> {
     }
 
     /// "a message from pid 5 with tag 7".
-    pub fn wanted(&self, actor: &Actor, receive: &Receive) -> String {
+    pub fn wanted(&self, receive: &Receive) -> String {
         let source = receive.source.as_ref().map_or("anyone".into(), |source| self.name(source));
-        let tag = tags::describe(actor.process.mpi, receive.tag, receive.ignore);
+        let tag = describe(receive.tag, receive.ignore);
         format!("a message from {source} with {tag}")
     }
 
     /// "a message of 4 bytes from pid 5 with tag 7".
-    pub fn held(&self, actor: &Actor, held: &Unexpected) -> String {
-        let tag = tags::describe(actor.process.mpi, held.tag, 0);
+    pub fn held(&self, held: &Unexpected) -> String {
+        let tag = describe(held.tag, 0);
         format!("a message of {} bytes from {} with {tag}", held.len, self.name(&held.source))
     }
 
     /// "a send to pid 5 with tag 7 waits for credit: ...".
-    pub fn send(&self, actor: &Actor, send: &OpenSend) -> String {
+    pub fn send(&self, send: &OpenSend) -> String {
         let (kind, obstacle) = match send.waits_for {
             Obstacle::Connection => ("send", "the connection to be accepted"),
             Obstacle::Credit => ("send", "credit, which the peer returns when it polls"),
@@ -74,7 +73,7 @@ impl<'a> Scene<'a> {
                 return format!("a one-sided operation on {target} waits to be served");
             }
         };
-        let tag = tags::describe(actor.process.mpi, send.tag, 0);
+        let tag = describe(send.tag, 0);
         format!("a {kind} to {} with {tag} waits for {obstacle}", self.name(&send.target))
     }
 }
@@ -82,25 +81,11 @@ impl<'a> Scene<'a> {
 impl<'a> Actor<'a> {
     fn new(process: &'a Process) -> Self {
         let reports = || process.endpoints.iter().map(|endpoint| &endpoint.report);
-        let mut sends: Vec<_> = reports().flat_map(|report| report.sends.listed.clone()).collect();
-        let mut receives = Vec::new();
-        for receive in reports().flat_map(|report| &report.receives.listed) {
-            let sent = receive.tag.and_then(|tag| tags::acknowledged(process.mpi, tag));
-            match (sent, receive.source.clone()) {
-                (tag @ Some(_), Some(target)) => {
-                    sends.push(OpenSend {
-                        target,
-                        tag,
-                        len: 0,
-                        waits_for: Obstacle::SynchronousMatch,
-                    });
-                }
-                _ if receive.standing => {}
-                _ => receives.push(receive.clone()),
-            }
-        }
+        let sends = reports().flat_map(|report| &report.sends.listed).collect();
+        let receives = reports().flat_map(|report| &report.receives.listed);
+        let receives = receives.filter(|receive| !receive.standing).collect();
         let held = reports().flat_map(|report| &report.held.listed).collect();
-        Self { process, quiet: least(process, |endpoint| endpoint.quiet), receives, held, sends }
+        Self { process, quiet: process.least(|endpoint| endpoint.quiet), receives, held, sends }
     }
 
     /// Whether it polls and nothing comes of it. One that does not poll is busy, not waiting.
@@ -109,12 +94,13 @@ impl<'a> Actor<'a> {
     }
 }
 
-/// For how long the process has not polled, if that is long enough to matter.
-pub fn absence(process: &Process) -> Option<Duration> {
-    let time = least(process, |endpoint| endpoint.since_poll);
-    (process.stopped || time >= STALL).then_some(time)
-}
-
-fn least(process: &Process, time: fn(&Reading) -> Duration) -> Duration {
-    process.endpoints.iter().map(time).min().unwrap_or_default()
+/// Words that follow "with": "tag 7", "any tag", "no tag".
+fn describe(tag: Option<u64>, ignore: u64) -> String {
+    match (tag, ignore) {
+        (None, _) => "no tag".into(),
+        (_, u64::MAX) => "any tag".into(),
+        (Some(tag), 0) if tag < 1 << 32 => format!("tag {tag}"),
+        (Some(tag), 0) => format!("tag {tag:#x}"),
+        (Some(tag), _) => format!("tag {tag:#x} (ignoring {ignore:#x})"),
+    }
 }
