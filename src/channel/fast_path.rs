@@ -183,12 +183,13 @@ impl Channel {
                 if !self.abilities.siblings {
                     self.frame_limit = self.abilities.ring_frame;
                 }
+                self.ring_limit = if transport.settings.profile { 0 } else { self.frame_limit };
             }
             Notice::RingEnd => {
                 self.flush(transport);
                 transport.rails.ring_detach(self.link);
                 self.way = Way::Queue;
-                self.frame_limit = wire::FRAME;
+                (self.frame_limit, self.ring_limit) = (wire::FRAME, 0);
             }
             _ => {}
         }

@@ -68,6 +68,9 @@ pub struct Channel {
     way: Way,
     /// The longest frame that `way` takes.
     frame_limit: usize,
+    /// That for [`send_in_ring`](Self::send_in_ring). It is zero without a ring, and for a profile,
+    /// whose counts the longer way keeps.
+    ring_limit: usize,
     /// The ring that we read.
     ring: Ring,
     /// What it takes of the pool.
@@ -99,6 +102,7 @@ impl Channel {
             ledger: Ledger::new(settings.return_percent),
             way: Way::NotStarted,
             frame_limit: wire::FRAME,
+            ring_limit: 0,
             ring: Ring::None,
             ring_bytes: 0,
             notices: VecDeque::new(),
@@ -181,8 +185,7 @@ impl Channel {
         len: usize,
         write: impl FnOnce(CreditHeader, SpanMut<'_>),
     ) -> bool {
-        self.way == Way::Ring
-            && len <= self.frame_limit
+        len <= self.ring_limit
             && rails.ring_send(
                 self.link,
                 len,

@@ -230,8 +230,8 @@ pub fn within<T>(driver: &Driver, context: Object, work: impl FnOnce() -> Result
     // SAFETY: the context is alive.
     driver.check("use a GPU's context", unsafe { (driver.cuCtxPushCurrent_v2)(context) })?;
     // SAFETY: it undoes the push.
-    let _pop =
-        scopeguard::guard((), |()| _ = unsafe { (driver.cuCtxPopCurrent_v2)(&mut Object(0)) });
+    let pop = |()| _ = unsafe { (driver.cuCtxPopCurrent_v2)(&mut Object(0)) };
+    let _guard = scopeguard::guard((), pop);
     work()
 }
 

@@ -85,11 +85,13 @@ impl Rows {
     }
 }
 
+/// Each with the bytes that come before it.
+type Placed = SmallVec<[(usize, Rows); 1]>;
+
 /// A buffer that the driver knows.
 #[derive(Clone, Debug)]
 pub struct Layout {
-    /// Each with the bytes that come before it.
-    pub(super) rows: SmallVec<[(usize, Rows); 1]>,
+    pub(super) rows: Placed,
     pub(super) len: usize,
     pub(super) device: &'static Device,
     /// That of the first rows.
@@ -97,8 +99,8 @@ pub struct Layout {
 }
 
 /// Joins what can be one driver call.
-fn merged(all: impl IntoIterator<Item = Rows>) -> Result<(SmallVec<[(usize, Rows); 1]>, usize)> {
-    let (mut merged, mut len) = (SmallVec::<[(usize, Rows); 1]>::new(), 0usize);
+fn merged(all: impl IntoIterator<Item = Rows>) -> Result<(Placed, usize)> {
+    let (mut merged, mut len) = (Placed::new(), 0usize);
     for rows in all.into_iter().filter(|rows| rows.len > 0 && rows.count > 0) {
         let end = len.saturating_add(rows.len.saturating_mul(rows.count));
         limits::check(end, limits::MESSAGE, "bytes in a device buffer")?;

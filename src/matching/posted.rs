@@ -184,7 +184,9 @@ impl Posted {
     /// Adds the receive that was admitted last. Returns false if its source has no lane.
     #[inline(always)]
     pub fn push(&mut self, waiter: Waiter) -> bool {
-        self.lane(waiter.pattern.source()).map(|(lane, _)| lane.push(waiter.into())).is_some()
+        let Some((lane, _)) = self.lane(waiter.pattern.source()) else { return false };
+        lane.push(waiter.into());
+        true
     }
 
     /// Puts a receive back in its place. Returns as [`push`](Self::push) does.

@@ -215,7 +215,7 @@ impl<R: RailSet> Engine<R> {
             Register::RESET_COUNTERS => {
                 (shared.counters, shared.registers.last_reset) = (Default::default(), value);
                 shared.matcher.reset_counts();
-                shared.profile.iter_mut().for_each(|it| *it = Default::default());
+                shared.profile.iter_mut().for_each(|it| **it = Default::default());
                 for peer in peers.in_use() {
                     let Some(connection) = peers.connection_mut(peer) else { continue };
                     connection.outbound.sent = Default::default();

@@ -92,7 +92,6 @@ fn send<R: RailSet>(
         )
     {
         shared.counters.protocols.eager += 1;
-        outbound.sent.eager += 1;
         return true;
     }
     send_in_turn(shared, connection, spill(label), payload, may_wait)
