@@ -100,8 +100,8 @@ fn every_typed_method_reaches_its_setting_and_what_is_shown_reads_back() {
     let show =
         |settings: &Settings| SETTINGS.iter().map(|s| (s.show)(settings)).collect::<Vec<_>>();
     let shown = show(&under(&[], builder).unwrap());
-    let expected = "shm,tcp:lo|1MiB|1000|2GiB|4|0|2KiB|write|64|3GiB|1s 500ms|1m|out|7000-7010|on|\
-         4|0x8001|5|96|3|1024|off";
+    let expected = "shm,tcp:lo|1MiB|1000|2GiB|4|0|2KiB|write|64|3GiB|1s 500ms|1m|out|on|7000-7010|\
+         on|4|0x8001|5|96|3|1024|off";
     assert_eq!(shown.join("|"), expected);
 
     let again = SETTINGS.iter().zip(&shown).fold(Builder::default(), |b, (s, v)| b.set(s.name, v));
