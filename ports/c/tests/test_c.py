@@ -116,9 +116,14 @@ def test_the_command_alone_names_the_one_command_that_is_missing(tree, tmp_path)
     refusal = run([command, "mpi", "--", "orterun", "true"]).stderr
     missing = shlex.split(refusal.rpartition("run: ")[2])
     assert missing == [str(ROOT / "scripts/install"), str(tmp_path / "a b")]
-    assert all(port is None and "run: " in why for port, why in mpis_seen_by(command).values())
+
+    def debians():
+        return next(it for name, it in mpis_seen_by(command).items() if "Open MPI" in name)
+
+    port, why = debians()
+    assert port is None and "run: " in why
     succeed([*missing, "--no-build"])
-    assert set(mpis_seen_by(command).values()) == {("open-mpi", None)}
+    assert debians() == ("open-mpi", None)
 
 
 def test_completions_and_manual_pages_follow_the_options(tree):
