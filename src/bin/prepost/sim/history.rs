@@ -123,6 +123,8 @@ pub struct History {
     pub withholders: BTreeSet<usize>,
     /// The messages of blocking sends that did not succeed.
     pub expired: Vec<usize>,
+    /// Those of the others. To a receiver that loses the sender halfway, they are withdrawn too.
+    pub timely: Vec<usize>,
     /// The step by which the calm had let every message arrive.
     pub quiet: u64,
 }
@@ -137,7 +139,9 @@ impl History {
 
     /// Whether `receive` accepts a message that its sender began and did not finish.
     pub fn may_have_met_expired(&self, receive: &Receive) -> bool {
-        let mut expired = self.expired.iter().map(|&id| &self.messages[id]);
+        let message = |&id: &usize| &self.messages[id];
+        let cut = self.timely.iter().map(message).filter(|it| self.may_lose(it.to, it.label.from));
+        let mut expired = self.expired.iter().map(message).chain(cut);
         expired.any(|message| message.to == receive.host && receive.wish.accepts(&message.label))
     }
 

@@ -124,6 +124,7 @@ impl Caller<'_> {
         note!(self.history, "  blocking for {timeout:?}: {result:?}");
         match result {
             Ok(()) => {
+                self.history.timely.push(id);
                 let message = &mut self.history.messages[id];
                 message.fate = Fate::Sent(self.history.step);
                 // At the deadline, a message that has left counts as delivered.
