@@ -26,13 +26,18 @@ requirements:
     - ${{ compiler('c') }}
     - ${{ stdlib('c') }}
     - cmake
-    - libclang
+    # With later ones, the bindgen that ibverbs-sys asks for makes bindings that do not compile.
+    - libclang <22
     - make
     - pkg-config
   host:
-    - libfabric-devel
+    # Built against these headers, the provider loads in every later libfabric.
+    - libfabric 1.22.*
     - libnl
     - rdma-core
+  # Only an MPI that has libfabric already loads the provider.
+  ignore_run_exports:
+    from_package: [libfabric]
   run_exports:
     - ${{ pin_subpackage('prepost', upper_bound='x.x') }}
 

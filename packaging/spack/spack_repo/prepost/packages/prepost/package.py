@@ -29,7 +29,7 @@ class Prepost(Package):
     depends_on("rust@1.88:", type="build")
     depends_on("cmake", type="build")
     depends_on("pkgconfig", type="build")
-    depends_on("llvm+clang", type="build")
+    depends_on("llvm@:21+clang", type="build")
     depends_on("rdma-core")
     depends_on("libfabric@1.17:")
 
