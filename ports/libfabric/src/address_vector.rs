@@ -78,6 +78,7 @@ impl Kind for AddressVector {
     }
 }
 
+#[allow(clippy::needless_update)]
 static CALLS: fi_ops_av = fi_ops_av {
     size: size_of::<fi_ops_av>(),
     insert: Some(insert),
@@ -87,6 +88,8 @@ static CALLS: fi_ops_av = fi_ops_av {
     lookup: Some(look_up),
     straddr: Some(show),
     av_set: unsupported(),
+    // SAFETY: it is such a table.
+    ..unsafe { crate::c::later_calls() }
 };
 
 calls! {

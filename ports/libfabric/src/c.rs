@@ -19,6 +19,20 @@ pub const fn unsupported<F: Refusing>() -> Option<F> {
     Some(F::REFUSE)
 }
 
+/// A table that refuses every call, for those that only later headers have.
+///
+/// # Safety
+/// `T` is a size, and then up to 31 optional functions that return an error code.
+pub const unsafe fn later_calls<T: Copy>() -> T {
+    extern "C" fn refuse() -> isize {
+        -Errno::UNSUPPORTED.0 as isize
+    }
+    #[repr(C)]
+    struct Table(usize, [extern "C" fn() -> isize; 31]);
+    // SAFETY: the caller's promise. A C function may be given arguments that it does not take.
+    unsafe { std::mem::transmute_copy(&Table(size_of::<T>(), [refuse; 31])) }
+}
+
 macro_rules! refusing {
     () => {};
     ($first:ident $($rest:ident)*) => {

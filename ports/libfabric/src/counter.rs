@@ -60,6 +60,7 @@ impl Kind for Counter {
     }
 }
 
+#[allow(clippy::needless_update)]
 static CALLS: fi_ops_cntr = fi_ops_cntr {
     size: size_of::<fi_ops_cntr>(),
     read: Some(read),
@@ -69,6 +70,8 @@ static CALLS: fi_ops_cntr = fi_ops_cntr {
     wait: Some(wait_for),
     adderr: Some(add_failures),
     seterr: Some(set_failures),
+    // SAFETY: it is such a table.
+    ..unsafe { crate::c::later_calls() }
 };
 
 calls! {

@@ -39,6 +39,7 @@ impl Kind for Domain {
     }
 }
 
+#[allow(clippy::needless_update)]
 static CALLS: fi_ops_domain = fi_ops_domain {
     size: size_of::<fi_ops_domain>(),
     av_open: Some(open_addresses),
@@ -52,6 +53,8 @@ static CALLS: fi_ops_domain = fi_ops_domain {
     query_atomic: Some(query_atomic),
     query_collective: unsupported(),
     endpoint2: unsupported(),
+    // SAFETY: it is such a table.
+    ..unsafe { crate::c::later_calls() }
 };
 
 calls! {

@@ -18,6 +18,13 @@ use crate::{
 /// An inject has no request in which to wait for budget, so only small messages may be injected.
 pub const INJECT_SIZE: usize = 256;
 
+/// `FI_MR_BASIC` and `FI_MR_SCALABLE`, which later headers hide from bindgen.
+const MR_BASIC: c_int = 1;
+const MR_SCALABLE: c_int = 2;
+/// The offset of `data_progress`, which later headers have in a union.
+const DATA_PROGRESS: usize =
+    std::mem::offset_of!(fi_domain_attr, control_progress) + size_of::<fi_progress>();
+
 const KINDS: u64 = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
 const MESSAGE_ROLES: u64 = FI_SEND | FI_RECV;
 const MEMORY_ROLES: u64 = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
@@ -50,6 +57,11 @@ struct Info {
     rx: fi_rx_attr,
     endpoint: fi_ep_attr,
     domain: fi_domain_attr,
+}
+
+fn data_progress(domain: &mut fi_domain_attr) -> &mut fi_progress {
+    // SAFETY: that field lies there.
+    unsafe { &mut *ptr::from_mut(domain).byte_add(DATA_PROGRESS).cast() }
 }
 
 impl Info {
@@ -90,12 +102,12 @@ impl Info {
             rx_ctx_cnt: 1,
             ..Default::default()
         };
-        let domain = fi_domain_attr {
+        let mut domain = fi_domain_attr {
             threading: or(hints.domain.threading, FI_THREAD_SAFE),
             control_progress: or(hints.domain.control_progress, FI_PROGRESS_AUTO),
             resource_mgmt: FI_RM_ENABLED,
             av_type: or(hints.domain.av_type, FI_AV_TABLE),
-            mr_mode: hints.domain.mr_mode & FI_MR_SCALABLE as c_int,
+            mr_mode: hints.domain.mr_mode & MR_SCALABLE,
             mr_key_size: size_of::<u64>(),
             cq_data_size: size_of::<u64>(),
             cq_cnt: MANY,
@@ -109,9 +121,9 @@ impl Info {
             caps: REACH,
             max_err_data: crate::queue::ERROR_TEXT,
             mr_cnt: MANY,
-            data_progress: FI_PROGRESS_MANUAL,
             ..Default::default()
         };
+        *data_progress(&mut domain) = FI_PROGRESS_MANUAL;
         Self { caps, tx, rx, endpoint, domain }
     }
 
@@ -143,8 +155,8 @@ impl Info {
             && sizes.iter().all(|(wanted, offered)| wanted <= offered)
             && matches!(hints.endpoint.type_, FI_EP_UNSPEC | FI_EP_RDM)
             && hints.endpoint.protocol == FI_PROTO_UNSPEC
-            && hints.domain.data_progress != FI_PROGRESS_AUTO
-            && hints.domain.mr_mode != FI_MR_BASIC as c_int
+            && *data_progress(&mut { hints.domain }) != FI_PROGRESS_AUTO
+            && hints.domain.mr_mode != MR_BASIC
     }
 
     /// libfabric frees and copies the result, at the sizes of its own version.

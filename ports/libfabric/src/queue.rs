@@ -235,6 +235,7 @@ impl Kind for Queue {
     }
 }
 
+#[allow(clippy::needless_update)]
 static CALLS: fi_ops_cq = fi_ops_cq {
     size: size_of::<fi_ops_cq>(),
     read: Some(read),
@@ -244,6 +245,8 @@ static CALLS: fi_ops_cq = fi_ops_cq {
     sreadfrom: Some(wait_from),
     signal: Some(signal),
     strerror: Some(describe),
+    // SAFETY: it is such a table.
+    ..unsafe { crate::c::later_calls() }
 };
 
 calls! {

@@ -44,12 +44,12 @@ impl Kind for Region {
 /// The memory stays valid until the region is closed, and `out` may be written.
 unsafe fn open(
     domain: &Object<Domain>,
+    (mr_iov, iov_count): (*const iovec, usize),
     attributes: &fi_mr_attr,
     flags: u64,
     out: *mut *mut fid_mr,
 ) -> Result<()> {
-    let fi_mr_attr { mr_iov, iov_count, access, offset, requested_key: key, context, .. } =
-        *attributes;
+    let fi_mr_attr { access, offset, requested_key: key, context, .. } = *attributes;
     Errno::BAD_FLAGS.unless(flags & !FI_HMEM_DEVICE_ONLY == 0)?;
     Errno::INVALID.unless(offset == 0)?;
     // SAFETY: the caller's promise.
@@ -89,22 +89,24 @@ calls! {
         domain, base: Input, len: usize, access: u64, offset: u64, requested_key: u64, flags: u64,
         out: *mut *mut fid_mr, context: Opaque,
     ) -> c_int {
-        let mr_iov = &iovec { iov_base: base.cast_mut(), iov_len: len };
-        let rest = fi_mr_attr { mr_iov, iov_count: 1, ..Default::default() };
-        open(domain, &fi_mr_attr { access, offset, requested_key, context, ..rest }, flags, out)
+        let memory = iovec { iov_base: base.cast_mut(), iov_len: len };
+        let rest = fi_mr_attr { access, offset, requested_key, context, ..Default::default() };
+        open(domain, (&memory, 1), &rest, flags, out)
     }
 
     fn register_vector(
         domain, mr_iov: *const iovec, iov_count: usize, access: u64, offset: u64,
         requested_key: u64, flags: u64, out: *mut *mut fid_mr, context: Opaque,
     ) -> c_int {
-        let rest = fi_mr_attr { mr_iov, iov_count, ..Default::default() };
-        open(domain, &fi_mr_attr { access, offset, requested_key, context, ..rest }, flags, out)
+        let rest = fi_mr_attr { access, offset, requested_key, context, ..Default::default() };
+        open(domain, (mr_iov, iov_count), &rest, flags, out)
     }
 
     fn register_attributes(
         domain, attributes: *const fi_mr_attr, flags: u64, out: *mut *mut fid_mr,
     ) -> c_int {
-        open(domain, attributes.as_ref().ok_or(Errno::INVALID)?, flags, out)
+        let rest = attributes.as_ref().ok_or(Errno::INVALID)?;
+        // The first field is `mr_iov`, which later headers have in a union.
+        open(domain, (*attributes.cast(), rest.iov_count), rest, flags, out)
     }
 }

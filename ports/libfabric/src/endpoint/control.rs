@@ -138,6 +138,7 @@ impl State {
     }
 }
 
+#[allow(clippy::needless_update)]
 static OPTIONS: fi_ops_ep = fi_ops_ep {
     size: size_of::<fi_ops_ep>(),
     cancel: Some(cancel),
@@ -147,6 +148,8 @@ static OPTIONS: fi_ops_ep = fi_ops_ep {
     rx_ctx: unsupported(),
     rx_size_left: unsupported(),
     tx_size_left: unsupported(),
+    // SAFETY: it is such a table.
+    ..unsafe { crate::c::later_calls() }
 };
 
 static NAMES: fi_ops_cm = fi_ops_cm {
