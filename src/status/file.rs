@@ -25,6 +25,8 @@ pub struct StatsFile {
     folder: PathBuf,
     name: String,
     heading: Heading,
+    /// Whether the folder was there to begin with.
+    has_begun: bool,
     len: usize,
     news: News,
     due: Instant,
@@ -82,11 +84,12 @@ impl StatsFile {
                 written_ms: 0,
                 pause_ms: SHORTEST_PAUSE.as_millis() as u64,
             },
+            has_begun: fs::create_dir_all(folder).is_ok(),
             len: 0,
             news: News::default(),
             due: Instant::now(),
         };
-        let _ = fs::create_dir_all(folder).and_then(|()| file.write((stats, Extras::default())));
+        let _ = file.write((stats, Extras::default()));
         file
     }
 
@@ -110,8 +113,13 @@ impl StatsFile {
     }
 
     pub fn close(mut self, contents: (impl Serialize, Extras)) -> Result<()> {
+        // A launcher that has gone first has taken its folder with it.
+        if self.has_begun && !self.folder.exists() {
+            return Ok(());
+        }
         self.heading.closed = true;
-        fs::create_dir_all(&self.folder).and_then(|()| self.write(contents)).map_err(|error| {
+        let made = if self.has_begun { Ok(()) } else { fs::create_dir_all(&self.folder) };
+        made.and_then(|()| self.write(contents)).map_err(|error| {
             Error::system(&format!("write the counters in {}", self.folder.display()), error)
         })
     }
