@@ -53,6 +53,9 @@ def test_why_explains_the_whole_job_from_its_files_alone(stack, tmp_path):
     command = on_the_cluster(
         stack.mpi, tmp_path, stack.wrapper, program(stack), "skipped_allreduce"
     )
+    # A launcher that is asked to end may hang instead. This namespace takes all with it.
+    at = command.index("unshare") + 1
+    command[at:at] = ["--pid", "--fork", "--kill-child", "--mount-proc"]
     command = ["env", f"PREPOST_STATS={tmp_path}/stats", *command]
     with running(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as launcher:
         report = settled(launcher, "--job", tmp_path / "stats")
