@@ -4,7 +4,6 @@ use std::{
     collections::HashSet,
     fmt,
     io::ErrorKind,
-    iter,
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -145,8 +144,7 @@ fn named(all: &[Process], pid: u32) -> Vec<u32> {
     if all.binary_search_by_key(&pid, |process| process.pid).is_ok() {
         return vec![pid];
     }
-    let parent = |&pid: &u32| procfs::parent(pid);
-    let descends = |&child: &u32| iter::successors(Some(child), parent).any(|id| id == pid);
+    let descends = |&child: &u32| procfs::lineage(child).any(|id| id == pid);
     all.iter().map(|process| process.pid).filter(descends).collect()
 }
 

@@ -1,6 +1,6 @@
 //! What `/proc` says about the processes on this host.
 
-use std::{fs, io};
+use std::{fs, io, iter};
 
 /// The id of every process.
 pub fn pids() -> io::Result<impl Iterator<Item = u32>> {
@@ -10,6 +10,11 @@ pub fn pids() -> io::Result<impl Iterator<Item = u32>> {
 /// `None` if the process has gone, or has no parent that we can see.
 pub fn parent(pid: u32) -> Option<u32> {
     field(&read(pid, "status"), "PPid").parse().ok().filter(|&id| id > 0)
+}
+
+/// The process, its parent, and so on.
+pub fn lineage(pid: u32) -> impl Iterator<Item = u32> {
+    iter::successors(Some(pid), |&it| parent(it))
 }
 
 /// A file of the process in `/proc`: empty if the process has just gone.
@@ -35,5 +40,5 @@ pub fn starter(pid: u32) -> Option<u32> {
         prepost::Origin::rank_in(|name| variable(&environment, name))
     };
     let rank = rank_of(pid);
-    std::iter::successors(Some(pid), |&it| parent(it)).find(|&it| rank_of(it) != rank)
+    lineage(pid).find(|&it| rank_of(it) != rank)
 }

@@ -1,7 +1,7 @@
 //! Watches a job for a certain deadlock of all its ranks.
 
 use std::{
-    iter, thread,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -47,8 +47,7 @@ pub fn await_one(directory: &Directory) -> String {
 /// pass a signal on, so each process between it and the ranks is asked too.
 pub fn end(launcher: u32) {
     for signal in [Signal::TERM, Signal::KILL] {
-        let parent = |&pid: &u32| procfs::parent(pid);
-        let is_below = |&pid: &u32| iter::successors(Some(pid), parent).any(|it| it == launcher);
+        let is_below = |&pid: &u32| procfs::lineage(pid).any(|it| it == launcher);
         let family: Vec<_> = procfs::pids().into_iter().flatten().filter(is_below).collect();
         // One may have ended meanwhile.
         let pids = family.into_iter().filter_map(|pid| Pid::from_raw(pid as i32));

@@ -9,11 +9,12 @@ use prepost::{
     cuda::{self, DeviceBuffer},
 };
 
-use super::{pair::Pair, tagged::window_for, test::Test};
+use super::{
+    pair::Pair,
+    tagged::{ACKNOWLEDGEMENT, DATA, window_for},
+    test::Test,
+};
 use crate::pattern;
-
-const DATA: u64 = 1;
-const ACKNOWLEDGEMENT: u64 = 2;
 
 /// Fails unless the test can run, before a second process is started.
 pub fn check(test: Test) -> Result<()> {

@@ -14,8 +14,8 @@ use super::pair::{LARGEST, Pair};
 use crate::pattern::{self, BLANK};
 
 const WINDOW: usize = 64;
-const DATA: u64 = 1;
-const ACKNOWLEDGEMENT: u64 = 2;
+pub const DATA: u64 = 1;
+pub const ACKNOWLEDGEMENT: u64 = 2;
 
 /// How many messages are in flight. Above 4 MiB it is fewer, to keep a step short.
 pub fn window_for(size: usize) -> usize {

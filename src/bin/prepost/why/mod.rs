@@ -5,7 +5,12 @@
 mod job;
 mod processes;
 
-use std::{collections::BTreeMap, env, fs, path::PathBuf, process::ExitCode};
+use std::{
+    collections::BTreeMap,
+    env, fs,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use anyhow::{Result, ensure};
 use prepost::internals::status::Reading;
@@ -72,32 +77,10 @@ struct Finding {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let all = local::all()?;
-    let is_here = args.pids.is_empty() || !local::select_remaining(&all, &args.pids).is_empty();
-    let mut sources = match &args.job {
-        Some(path) => {
-            ensure!(path.is_dir(), "{} is not a directory", path.display());
-            Source::all_in(&Directory::new(path.into()))
-        }
-        None if is_here => Vec::new(),
-        None => {
-            args.pids.iter().filter_map(|&pid| directory_of(pid)).flat_map(sources_in).collect()
-        }
+    let (sources, chosen) = match &args.job {
+        Some(path) => (jobs_in(path)?, Vec::new()),
+        None => find(&all, &args.pids)?,
     };
-    let is_local = args.job.is_none() && sources.is_empty();
-    let chosen = if is_local { local::select(&all, &args.pids)? } else { Vec::new() };
-    if is_local {
-        sources = local_jobs(&all, &chosen);
-    }
-    if is_local && chosen.is_empty() {
-        sources.extend(newest_directory().into_iter().flat_map(sources_in));
-    }
-    ensure!(
-        !(sources.is_empty() && chosen.is_empty()),
-        match &args.job {
-            Some(path) => format!("no MPI job is running that has {VARIABLE}={}", path.display()),
-            None => "no process of yours on this host has a prepost endpoint open".into(),
-        }
-    );
     let others: Vec<_> = chosen.iter().copied().filter(|it| !it.is_rank()).collect();
     let (scene, verdicts) =
         (processes::Scene::new(&all, &others), sources.iter().map(Source::judge));
@@ -112,6 +95,31 @@ pub fn run(args: Args) -> Result<ExitCode> {
         println!("{}", parts.join("\n\n"));
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn jobs_in(path: &Path) -> Result<Vec<Source>> {
+    ensure!(path.is_dir(), "{} is not a directory", path.display());
+    let sources = sources_in(path.into());
+    ensure!(!sources.is_empty(), "no MPI job is running that has {VARIABLE}={}", path.display());
+    Ok(sources)
+}
+
+/// The jobs that `pids` stand for, and their processes on this host.
+fn find<'a>(all: &'a [Process], pids: &[u32]) -> Result<(Vec<Source>, Vec<&'a Process>)> {
+    // A launcher may have all its ranks on other hosts.
+    if local::select_remaining(all, pids).is_empty() {
+        let directories: Vec<_> = match pids {
+            [] => Vec::from_iter(newest_directory()),
+            _ => pids.iter().filter_map(|&pid| directory_of(pid)).collect(),
+        };
+        let sources: Vec<_> = directories.into_iter().flat_map(sources_in).collect();
+        if !sources.is_empty() {
+            return Ok((sources, Vec::new()));
+        }
+    }
+    let chosen = local::select(all, pids)?;
+    ensure!(!chosen.is_empty(), "no process of yours on this host has a prepost endpoint open");
+    Ok((local_jobs(all, &chosen), chosen))
 }
 
 fn sources_in(path: PathBuf) -> Vec<Source> {
