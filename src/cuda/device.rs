@@ -3,10 +3,10 @@
 use std::{
     ffi::{CStr, c_int, c_uint, c_void},
     fmt, ptr,
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
 };
 
-use super::driver::*;
+use super::{driver::*, lock};
 use crate::{Error, Result};
 
 /// A GPU that this process can see.
@@ -142,7 +142,7 @@ pub struct Device {
 impl Device {
     pub(super) fn get(ordinal: c_int) -> Result<&'static Self> {
         static IN_USE: Mutex<Vec<&'static Device>> = Mutex::new(Vec::new());
-        let mut all = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = lock(&IN_USE);
         if let Some(device) = all.iter().find(|device| device.ordinal == ordinal) {
             return Ok(device);
         }
@@ -187,7 +187,7 @@ impl Device {
         enqueue: impl FnOnce(Object) -> Result<()>,
     ) -> Result<Event> {
         let (driver, stream) = (self.driver, self.streams[lane as usize]);
-        let spare = self.spare_events.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let spare = lock(&self.spare_events).pop();
         // SAFETY: the stream and the event are of our context, which is current.
         self.with(|| unsafe {
             let mut object = spare.unwrap_or_default();
@@ -270,6 +270,6 @@ impl Event {
 impl Drop for Event {
     fn drop(&mut self) {
         let _ = self.wait();
-        self.device.spare_events.lock().unwrap_or_else(PoisonError::into_inner).push(self.object);
+        lock(&self.device.spare_events).push(self.object);
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     hash::{BuildHasher, RandomState},
-    sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, LazyLock, Mutex},
 };
 
 use bytemuck::{Pod, Zeroable};
@@ -12,6 +12,7 @@ use super::{
     device::{Device, within},
     driver::{CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, CUDA_ERROR_ALREADY_MAPPED, IpcHandle},
     layout::{Layout, Rows},
+    lock,
 };
 use crate::{Error, Result};
 
@@ -59,10 +60,6 @@ pub struct Handle {
 unsafe impl Zeroable for Handle {}
 // SAFETY: as above.
 unsafe impl Pod for Handle {}
-
-fn lock<T>(table: &Mutex<T>) -> MutexGuard<'_, T> {
-    table.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// The last key, and the buffers that are open to this process's other endpoints.
 static LOANS: Mutex<(u64, BTreeMap<u64, Layout>)> = Mutex::new((0, BTreeMap::new()));

@@ -30,6 +30,8 @@ mod layout;
 mod pinned;
 mod transfer;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use self::{
     buffer::{DeviceBuffer, read},
     device::{Gpu, Memory, classify, gpus},
@@ -42,3 +44,7 @@ pub(crate) use self::{
     layout::Layout,
     transfer::Transfer,
 };
+
+fn lock<T>(table: &Mutex<T>) -> MutexGuard<'_, T> {
+    table.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -113,14 +113,20 @@ impl Page {
     }
 
     /// Records that the endpoint has polled `polls` times, and takes a report if one is due.
-    pub fn publish(&mut self, polls: u64, traffic: u64, report: impl FnOnce() -> Report) {
+    pub fn publish(
+        &mut self,
+        polls: u64,
+        traffic: u64,
+        report: impl FnOnce() -> Report,
+    ) -> Option<Report> {
         let start = now();
         if traffic != self.traffic.0 {
             self.traffic = (traffic, start);
         }
-        if start >= self.report_due {
+        let report = (start >= self.report_due).then(report);
+        if let Some(report) = &report {
             self.text.clear();
-            let written = serde_json::to_writer(&mut self.text, &report());
+            let written = serde_json::to_writer(&mut self.text, report);
             if written.is_ok() && self.text.len() <= REPORT.capacity {
                 REPORT.write(&self.shared, &self.text);
                 self.reported = start;
@@ -131,6 +137,7 @@ impl Page {
             [start, self.reported, self.traffic.1].map(|time| time.as_micros() as u64);
         let pulse: Pulse = [polls, polled, reported, active];
         PULSE.write(&self.shared, bytemuck::bytes_of(&pulse));
+        report
     }
 }
 

@@ -24,8 +24,10 @@ use crate::{
     pml,
 };
 
-/// The most runs of ranks that are given for a group, and the most locks. With more, none are.
-const MOST: usize = 128;
+/// A group with more runs of ranks is given without its members.
+const MOST_RUNS: usize = 128;
+/// Further locks are left out.
+const MOST_LOCKS: usize = 1024;
 
 /// What a thread is blocked on.
 #[derive(Clone, Copy)]
@@ -178,7 +180,7 @@ impl Known {
                 Some(json!({ "window": id, "rank": rank, "exclusive": exclusive }))
             })
         });
-        held.take(8 * MOST).collect()
+        held.take(MOST_LOCKS).collect()
     }
 
     fn world_rank(&self, group: &Group, rank: i32) -> Option<u32> {
@@ -197,6 +199,6 @@ impl Known {
                 _ => runs.push([rank, 1, 1]),
             }
         }
-        (runs.len() <= MOST).then_some(runs)
+        (runs.len() <= MOST_RUNS).then_some(runs)
     }
 }

@@ -51,13 +51,13 @@ impl<R: RailSet> Engine<R> {
             page.hurry();
         }
         let (polls, traffic) = (self.shared.counters.polls, self.traffic());
-        page.publish(polls, traffic, || self.report());
+        let report = page.publish(polls, traffic, || self.report());
         self.page = Some(page);
         let Some(mut file) = self.stats_file.take() else { return };
         // Under an MPI the file also shows that we poll.
         let news = if self.vigil.is_some() { polls } else { traffic };
         file.refresh([news, self.shared.counters.peers_failed], || {
-            let stalled = self.witness().map(|_| self.report());
+            let stalled = self.witness().map(|_| report.unwrap_or_else(|| self.report()));
             (self.stats(), Extras { stalled, profile: self.profile() })
         });
         self.stats_file = Some(file);

@@ -1,6 +1,6 @@
 //! Sends that have a request: joining the backlog, the choice of protocol, and leaving early.
 
-use super::{Outbound, Send, Stage, eager, pieces, progress_sends, withhold};
+use super::{Outbound, Send, Sent, Stage, eager, pieces, progress_sends, withhold};
 use crate::{
     Descriptor, Error, Result, SingleCopy,
     credit::Priority,
@@ -154,7 +154,7 @@ fn announce<R: RailSet>(
     let Some((send, memory)) = shared.requests[request.id()].as_send() else { return false };
     let (len, mut stage) = (memory.len(), send.stage);
     let deferred = send.needs_no_match(len, &connection.outbound);
-    let unpaid = deferred && !send.asks_first;
+    let is_parked = send.is_parked(len, &connection.outbound);
     let (label, offer, next) = if send.revocable {
         let (name, len) = (request.to_bits(), len as u64);
         let offer = Offer { send: name, len, deferred, writes: false, remote: None };
@@ -178,10 +178,7 @@ fn announce<R: RailSet>(
             connection.outbound.eager_credit -= ENVELOPE;
             connection.bulk.announced(request.id());
         }
-        shared.counters.protocols.rendezvous += 1;
-        shared.counters.protocols.parked += u64::from(unpaid);
-        connection.outbound.sent.rendezvous += 1;
-        connection.outbound.sent.parked += u64::from(unpaid);
+        connection.outbound.count(&mut shared.counters, Sent::rendezvous(is_parked));
     }
     shared.requests[request.id()].as_send().into_iter().for_each(|(send, _)| send.stage = stage);
     sent

@@ -1,6 +1,6 @@
 //! Messages that fit one frame, alone or several to a frame.
 
-use super::{Level, Outbound, Send, Stage, backlog};
+use super::{Level, Outbound, Send, Sent, Stage, backlog};
 use crate::{
     Descriptor, Error, Result,
     credit::Priority,
@@ -91,6 +91,7 @@ fn send<R: RailSet>(
             |stamp, out| outbound.write_eager(label, payload, stamp, out),
         )
     {
+        // Under a profile nothing goes this way, so the peer's own count can be left out.
         shared.counters.protocols.eager += 1;
         return true;
     }
@@ -115,8 +116,7 @@ fn send_in_turn<R: RailSet>(
     if sent {
         connection.channels[0].flush(&mut shared.transport);
         connection.outbound.sent_alone = Some(polls);
-        shared.counters.protocols.eager += 1;
-        connection.outbound.sent.eager += 1;
+        connection.outbound.count(&mut shared.counters, Sent { eager: 1, ..Sent::NONE });
     }
     sent
 }
@@ -181,8 +181,7 @@ pub(super) fn send_queued<R: RailSet>(shared: &mut Shared<R>, connection: &mut C
         }
     });
     if sent {
-        counters.protocols.eager += count as u64;
-        connection.outbound.sent.eager += count as u64;
+        connection.outbound.count(counters, Sent { eager: count as u64, ..Sent::NONE });
         (0..count).for_each(|_| backlog::left(requests, &mut connection.outbound));
     }
     sent

@@ -18,13 +18,13 @@ pub(super) use self::{
     progress::progress_sends,
     withhold::{asked_to_withhold, seen, sought, taken},
 };
-use super::{To, request::Request};
+use super::{To, diagnosis::Counters, request::Request};
 use crate::{
     PeerId,
     channel::Cadence,
     matching::{EAGER_CREDIT_FLOOR, ENVELOPE, charge},
     memory::{Payload, SpanMut},
-    status::Obstacle,
+    status::{Obstacle, Sent},
     wire::{Cache, Control, CreditHeader, MatchHeader},
 };
 
@@ -117,12 +117,17 @@ impl Send {
     fn needs_no_match(&self, len: usize, outbound: &Outbound) -> bool {
         self.level != Level::Matched && len <= outbound.eager_limit
     }
+
+    /// Whether only the peer's budget can be the reason for its rendezvous.
+    fn is_parked(&self, len: usize, outbound: &Outbound) -> bool {
+        self.needs_no_match(len, outbound) && !self.asks_first
+    }
 }
 
 /// The sending side of one peer.
 #[derive(Debug, Default)]
 pub struct Outbound {
-    pub sent: crate::status::Sent,
+    pub sent: Sent,
     /// What is left of our share of the peer's budget.
     eager_credit: u64,
     /// The longest message that may go without a rendezvous.
@@ -225,6 +230,17 @@ impl Outbound {
     #[inline(always)]
     fn pay(&mut self, len: usize) {
         self.eager_credit -= charge(len);
+    }
+
+    /// Counts messages that have left, for the endpoint and for the profile of this peer.
+    #[inline(always)]
+    fn count(&mut self, counters: &mut Counters, sent: Sent) {
+        let all = &mut counters.protocols;
+        all.eager += sent.eager;
+        all.packetized += sent.packetized;
+        all.rendezvous += sent.rendezvous;
+        all.parked += sent.parked;
+        self.sent.add(sent);
     }
 
     /// The one place where an eager frame is written. It fills `out`.

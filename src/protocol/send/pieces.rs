@@ -4,7 +4,7 @@
 //! blocking send with a deadline is *revocable*: it is sent if its last frame goes in time, and is
 //! withdrawn if not. So its sender alone decides, and needs no answer from a peer that computes.
 
-use super::{Stage, backlog, withhold, write_frame};
+use super::{Sent, Stage, backlog, withhold, write_frame};
 use crate::{
     credit::Priority,
     error::Fault,
@@ -50,8 +50,7 @@ pub(super) fn send_next<R: Rail>(
         send.stage = Stage::Packetizing(offset + take);
         if more.is_none() {
             connection.outbound.pay(len);
-            shared.counters.protocols.packetized += 1;
-            connection.outbound.sent.packetized += 1;
+            connection.outbound.count(&mut shared.counters, Sent { packetized: 1, ..Sent::NONE });
         }
         if offset + take == len {
             backlog::left(&mut shared.requests, &mut connection.outbound);

@@ -7,7 +7,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Outbound, Stage, backlog};
+use super::{Counters, Outbound, Sent, Stage, backlog};
 use crate::{
     Error,
     credit::Priority,
@@ -313,9 +313,7 @@ pub fn taken<R>(
     state.kept.forget(index);
     set_stage(requests, request.id(), Stage::Announced);
     connection.bulk.open(request, true);
-    counters.protocols.rendezvous += 1;
-    connection.outbound.sent.rendezvous += 1;
-    connection.outbound.sent.parked += 1;
+    count_taken(requests, counters, &mut connection.outbound, request);
     Ok(())
 }
 
@@ -333,9 +331,18 @@ pub(super) fn accepted<R>(
         state.proposal = None;
         set_stage(requests, request.id(), Stage::Proposed);
         outbound.backlog.push_front(request);
-        counters.protocols.rendezvous += 1;
-        outbound.sent.rendezvous += 1;
-        outbound.sent.parked += 1;
+        count_taken(requests, counters, outbound, request);
+    }
+}
+
+fn count_taken(
+    requests: &mut Requests,
+    counters: &mut Counters,
+    outbound: &mut Outbound,
+    request: Request,
+) {
+    if let Some((send, memory)) = requests[request.id()].as_send() {
+        outbound.count(counters, Sent::rendezvous(send.is_parked(memory.len(), outbound)));
     }
 }
 
