@@ -30,7 +30,9 @@ fn flooder(endpoint: &mut Endpoint, rails: &str, count: u64, len: usize) -> (Pro
     spawn_peer(endpoint, rails, (count, len), |Side { mut endpoint, peer, .. }, (count, len)| {
         let sends: Vec<_> = (0..count).map(|n| start(&mut endpoint, (peer, n), n, len)).collect();
         succeed(&mut endpoint, sends);
-        assert!(endpoint.stats().protocols.withheld > 0);
+        let ways = endpoint.stats().protocols;
+        assert!(ways.withheld > 0);
+        assert_eq!(ways.parked, ways.rendezvous, "only the budget makes these a rendezvous");
     })
 }
 
