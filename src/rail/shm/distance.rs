@@ -1,5 +1,5 @@
-//! Whether the peer's cache is nearly as far away as memory, so that long frames are faster written
-//! past it. Cores can move at any time, so this is measured again and again.
+//! Whether the peer's cache is nearly as far away as memory, which changes the best way to write
+//! frames. Cores can move at any time, so this is measured again and again.
 
 use std::time::{Duration, Instant};
 

@@ -21,12 +21,16 @@ const CONSUMED: usize = 0;
 /// Where the records begin: two lines on, because processors fetch lines in pairs.
 const RECORDS: usize = 2 * LINE;
 /// The longest frame that follows its length at once.
-const SHORT: usize = 2 * LINE;
+pub const SHORT: usize = 2 * LINE;
+/// The lengths of the frames that have a [gap](Ring::gap) behind them.
+const GAPPED: Range<usize> = 8 * LINE..129 * LINE + 1;
 /// The most lines of a frame that are asked for as soon as it is seen.
 const FETCHED: usize = 32;
 /// The most bytes that the writer prepares, and the lines that it does between two looks.
 const PREPARED: usize = 16 << 10;
 const STEP: usize = 8;
+/// How far beyond those it asks a distant reader for lines: past the next frame of 8 KiB.
+const LEAD: usize = 160 * LINE;
 
 /// The dimensions of a ring of `BYTES` bytes, a power of two, or of its wide form.
 pub struct Ring<const BYTES: usize>;
@@ -69,7 +73,7 @@ impl<const BYTES: usize> Ring<BYTES> {
     /// message, and gain by that.
     #[inline(always)]
     fn gap(len: usize) -> usize {
-        if (8 * LINE..=129 * LINE).contains(&len) { 16 * LINE } else { 0 }
+        if GAPPED.contains(&len) { 16 * LINE } else { 0 }
     }
 
     /// Apart, so that a short frame pays one branch for it.
@@ -142,6 +146,8 @@ impl<const BYTES: usize> Reader<BYTES> {
         match usize::from(word as u16) {
             0 => Ok(None),
             len @ ..=SHORT if len <= Ring::<BYTES>::FRAME => {
+                // Its last line can be on its way while its receive is found.
+                memory.prepare_read(RECORDS + at + LENGTH + len - 1);
                 Ok(Some(memory.span(RECORDS + at + LENGTH, len)))
             }
             len if len > Ring::<BYTES>::FRAME => Err(Overlong),
@@ -228,16 +234,17 @@ impl<const BYTES: usize> Writer<BYTES> {
     /// Uses a moment to spare on the lines that the next frames will need, if they are as many as
     /// the last. The reader's cache has those lines, and taking them is half the cost of a frame.
     ///
-    /// That needs a store. A prefetch leaves a line that both caches have as it is.
+    /// That needs a store. A prefetch leaves a line that both caches have as it is. But stores wait
+    /// for each other, so with a `far` reader the lines that have left our cache are asked for early.
     #[inline(always)]
-    pub fn prepare(&mut self) {
+    pub fn prepare(&mut self, far: bool) {
         if self.rested_at != self.at || !self.unprepared.is_empty() {
-            self.prepare_some();
+            self.prepare_some(far);
         }
     }
 
     #[inline(never)]
-    fn prepare_some(&mut self) {
+    fn prepare_some(&mut self, far: bool) {
         let burst = self.at.wrapping_sub(self.rested_at) & (self.lap - 1);
         if burst > 0 {
             let end = self.at + (burst.min(PREPARED) + 1).min(self.room);
@@ -249,6 +256,9 @@ impl<const BYTES: usize> Writer<BYTES> {
         for line in self.unprepared.clone().step_by(LINE).take(STEP) {
             memory.word(RECORDS + Ring::<BYTES>::known(line)).store(0, Ordering::Relaxed);
             self.unprepared.start = line + LINE;
+            if far {
+                memory.prepare_write(RECORDS + ((line + LEAD) & (self.lap - 1)));
+            }
         }
     }
 
@@ -262,10 +272,16 @@ impl<const BYTES: usize> Writer<BYTES> {
         (self.rested_at, self.unprepared) = (self.at, 0..0);
     }
 
-    /// Whether the lines for a frame of `len` bytes have been prepared.
+    /// Asks for the lines of the fourth frame to come, if those are `len` bytes each. A frame that
+    /// is long enough for a gap keeps as many lines on their way by itself.
     #[inline(always)]
-    pub fn is_prepared(&self, len: usize) -> bool {
-        self.rested_at <= self.at && self.at + len <= self.unprepared.start
+    pub fn write_ahead(&self, len: usize) {
+        if len < GAPPED.start {
+            let memory = self.memory.view(Ring::<BYTES>::WIDE_SIZE);
+            let size = len.next_multiple_of(LINE) + LINE;
+            let lines = (3 * size..4 * size).step_by(LINE);
+            lines.for_each(|line| memory.prepare_write(RECORDS + self.at + line));
+        }
     }
 
     /// Publishes the `len` bytes that were reserved.

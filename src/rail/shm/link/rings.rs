@@ -5,14 +5,16 @@ use crate::{
     memory::{Span, SpanMut},
     rail::{
         Reading,
-        shm::layout::{RING_PAGES, WIDE_RING_PAGES},
+        shm::{
+            layout::{RING_PAGES, WIDE_RING_PAGES},
+            ring::SHORT,
+        },
     },
 };
 
-/// From this length on, a frame may be faster written past the cache.
-const LONG_FRAME: usize = 512;
-/// Up to this length it is not, if its lines have been prepared.
-const CACHED: usize = 5 << 10;
+/// A longer frame, which is a piece of a message, goes past the cache to a distant reader. The wait
+/// for that is a trip to memory, more than a shorter one would save.
+const CACHED: usize = 9 << 10;
 
 impl Link {
     /// Makes our ring ready, so that its first lap waits for no page.
@@ -36,26 +38,28 @@ impl Link {
 
     #[inline(always)]
     pub fn ring_reserve(&mut self, len: usize, urgent: bool) -> Option<SpanMut<'_>> {
-        let streams = self.streams(len) && !(len <= CACHED && self.writer.is_prepared(len));
+        let streams = len > CACHED && self.distance.is_far();
         Some(self.writer.reserve(len, urgent)?.streaming(streams))
-    }
-
-    #[inline(always)]
-    fn streams(&self, len: usize) -> bool {
-        len >= LONG_FRAME && self.distance.is_far()
     }
 
     #[inline(always)]
     pub fn ring_commit(&mut self, len: usize) {
         self.writer.commit(len);
         self.wake_if_asleep();
-        if len >= LONG_FRAME {
-            // Prepared lines would only slow a frame that goes past the cache.
-            if len > CACHED && self.streams(len) {
-                self.writer.skip_preparing();
-            }
-            self.distance.wrote(len, || self.writer.consumed());
+        if len > SHORT {
+            self.mind_distance(len);
         }
+    }
+
+    #[inline]
+    fn mind_distance(&mut self, len: usize) {
+        match self.distance.is_far() {
+            // Prepared lines would only slow a frame that goes past the cache.
+            true if len > CACHED => self.writer.skip_preparing(),
+            true => self.writer.write_ahead(len),
+            false => {}
+        }
+        self.distance.wrote(len, || self.writer.consumed());
     }
 
     /// Whether our ring has a frame. If not, the time goes to preparing the peer's.
@@ -63,7 +67,7 @@ impl Link {
     pub fn has_frame(&mut self) -> bool {
         let found = self.reader.has_frame();
         if !found {
-            self.writer.prepare();
+            self.writer.prepare(self.distance.is_far());
         }
         found
     }
