@@ -36,7 +36,7 @@ pub struct Transport<R> {
     pub ringless: [usize; 2],
     /// The channels whose windows are wider than the floor.
     pub wide_windows: usize,
-    /// Processes take turns on our core, so the least work is fastest, and the cache is not ours.
+    /// Processes take turns on our core, so no peer copies alongside us, and the cache is not ours.
     pub shares_core: bool,
 }
 

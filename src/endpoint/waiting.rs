@@ -153,7 +153,7 @@ impl<R: RailSet> Endpoint<R> {
 
     /// For a caller that yields by itself in place of [`pause`](Self::pause), which would find this
     /// out: says that other threads want the core, so that no call spins on a peer. From
-    /// then on, long messages take the way that is least work.
+    /// then on, long messages take the ways that need no idle core.
     #[inline]
     pub fn assume_shared_core(&mut self) {
         self.waiter.crowded = CROWD_MEMORY;

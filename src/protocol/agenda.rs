@@ -1,6 +1,6 @@
 //! The peers that the next poll or tick must attend to. All others cost it nothing.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use crate::{PeerId, ids::LinkId};
 
@@ -16,8 +16,6 @@ pub struct Agenda {
     pub importing: Vec<(PeerId, u32)>,
     /// When the helpers were last looked at.
     pub last_look: Duration,
-    /// The peers whose deferred messages are fetched only at the next tick.
-    pub unfetched: BTreeSet<PeerId>,
     /// The source of the newest receive, whose ring is worth watching for a moment.
     pub awaited: Option<PeerId>,
     /// The time, as closely as anything but the tick knows it.

@@ -263,7 +263,6 @@ impl<R: RailSet> Engine<R> {
                  make their senders wait"
             );
         }
-        receive::note_unfetched(shared, peers);
         receive::serve_hungry(shared, peers, &mut self.spare);
         if shared.transport.is_crowded() {
             for (link, _) in shared.agenda.rings.clone() {

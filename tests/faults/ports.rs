@@ -98,24 +98,31 @@ fn a_direct_receive_takes_a_message_that_has_arrived_whole_and_gives_back_its_me
 }
 
 #[test]
-fn on_a_shared_core_the_receiver_alone_copies_a_long_message() {
+fn on_a_shared_core_only_the_longest_messages_are_read_and_none_waits_for_its_sender() {
     let [mut a, mut b] = [(); 2].map(|()| open("rails=shm"));
     let (to_b, to_a) = (a.insert(&b.address()).unwrap(), b.insert(&a.address()).unwrap());
     [&mut a, &mut b].into_iter().for_each(Endpoint::assume_shared_core);
-    for (tag, len) in (0..41).zip([8].into_iter().chain([40_000, 400_000].repeat(20))) {
+    let mut pass = |tag, len, sender_polls: bool| {
+        let before = a.stats().protocols;
         let receive = b.start_recv_lent((to_a, tag)).unwrap();
         let send = a.start_send((to_b, tag), pattern(tag, len).into()).unwrap();
+        let early = (!sender_polls).then(|| b.wait(receive, PATIENCE));
         poll_until(&mut a, |a| (b.progress(), a.take(send).unwrap()).1.is_some());
-        let Buffer::Lent(got) = b.wait(receive, PATIENCE).unwrap().buffer else { panic!() };
+        let done = early.unwrap_or_else(|| b.wait(receive, PATIENCE)).unwrap();
+        let Buffer::Lent(got) = done.buffer else { panic!() };
         assert_eq!(got[..], pattern(tag, len));
+        let after = a.stats().protocols;
+        assert_eq!(after.rendezvous_write, 0);
+        (after.rendezvous - before.rendezvous, after.rendezvous_packets - before.rendezvous_packets)
+    };
+    // These earn the ring.
+    (0..100).for_each(|tag| _ = pass(tag, 8, true));
+    for tag in 100..110 {
+        assert_eq!(pass(tag, 40_000, true), (0, 0));
+        assert_eq!(pass(tag, 400_000, true), (1, 1));
+        assert_eq!(pass(tag, 2 << 20, true), (1, 0));
     }
-    let ways = a.stats().protocols;
-    assert_eq!((ways.rendezvous_read, ways.rendezvous_write, ways.rendezvous_packets), (40, 0, 0));
-
-    // One that could have gone eagerly still needs no receive.
-    let send = a.start_send((to_b, 41), pattern(41, 40_000).into()).unwrap();
-    poll_until(&mut a, |a| (b.progress(), a.take(send).unwrap()).1.is_some());
-    expect(&mut b, (to_a, 41), 41, 40_000);
+    pass(110, 400_000, false);
 }
 
 fn the_cheap_way_to_a_completion_leaves_all_but_plain_receives_in_their_order(rails: String) {

@@ -15,6 +15,9 @@ pub const STRIPED: usize = 128 << 10;
 const HALVED: usize = 24 << 10;
 /// The same for a shared buffer, of which only the half that is written needs a system call.
 const HALVED_MAPPED: usize = 1 << 20;
+/// Up to this length, frames are faster than a read on a shared core. A longer message would take
+/// too many turns of its sender.
+const PIPED: usize = 1 << 20;
 /// Parts end at multiples of this, so that two of them seldom share a page.
 const GRAIN: usize = 4096;
 /// No link gets less than this times the share of the fastest, so its speed stays known.
@@ -94,22 +97,24 @@ pub fn plan(
 }
 
 /// Lets frames through the ring take the place of a read that would take our CPU, whenever they
-/// have been faster. They are if the bytes are in the cache of a distant core.
+/// have been faster. They are if the bytes are in the cache of a distant core. On a shared core the
+/// length decides, because a timing would show only who ran in between.
 pub fn autotune(
     lanes: &mut SmallVec<[Lane; 2]>,
     channels: &mut [Channel],
     len: usize,
+    shares_core: bool,
 ) -> Option<Turn> {
     let read = lanes.last().filter(|lane| lane.how == How::Read)?;
     let channel = &mut channels[read.channel];
     if !channel.abilities.cpu_copies || !channel.reads_ring() || read.channel != 0 {
         return None;
     }
-    let turn = channel.speed.autotune.turn(len);
-    if turn.second {
+    let turn = (!shares_core).then(|| channel.speed.autotune.turn(len));
+    if turn.map_or(len <= PIPED, |turn| turn.second) {
         *lanes = smallvec![Lane { how: How::Frames, channel: 0, offset: 0, len }];
     }
-    turn.timed.then_some(turn)
+    turn.filter(|turn| turn.timed)
 }
 
 /// Gives each lane a range in proportion to the speed of its channel.

@@ -109,8 +109,8 @@ pub fn begin<R: RailSet>(
         lane.how == How::Read && abilities.cpu_copies && !abilities.siblings
     };
     let readable = lanes.iter().any(reads_by_cpu).then_some(source);
-    let tunes = mode == SingleCopy::Auto && !striped && !shares_core;
-    let turn = tunes.then(|| plan::autotune(&mut lanes, channels, len)).flatten();
+    let tunes = mode == SingleCopy::Auto && !striped;
+    let turn = tunes.then(|| plan::autotune(&mut lanes, channels, len, shares_core)).flatten();
     for &Lane { how, channel, offset, len: part_len } in &lanes {
         // When two ways are compared, one part stands for the message. A write is the last to end,
         // but word of that is late if other messages are ahead of it.

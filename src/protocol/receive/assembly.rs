@@ -14,7 +14,6 @@ use crate::{
     protocol::{
         Connection, Shared,
         bulk::{self, Source},
-        send,
     },
     rail::RailSet,
     vbuf::Vbuf,
@@ -75,10 +74,7 @@ pub(super) fn announced<R: RailSet>(
         return Err(super::unpaid());
     }
     let deferred = offer.deferred && offer.len <= wire::MAX_EAGER as u64;
-    // On a shared core its receive is likely to come first, which saves a copy.
-    if deferred && shared.transport.shares_core && offer.len > send::STREAMED as u64 {
-        shared.agenda.unfetched.insert(connection.peer);
-    } else if deferred {
+    if deferred {
         matcher.budget.mark_due(connection.peer);
     }
     let (matched, mut place) =

@@ -19,12 +19,6 @@ pub fn serve_due<R: RailSet>(shared: &mut Shared<R>, peers: &mut Peers) {
     }
 }
 
-/// Has the next poll serve the peers whose deferred messages have waited for this tick.
-pub fn note_unfetched<R>(Shared { agenda, matcher, .. }: &mut Shared<R>, peers: &Peers) {
-    let all = std::mem::take(&mut agenda.unfetched).into_iter();
-    all.filter(|&peer| peers.connection(peer).is_some()).for_each(|it| matcher.budget.mark_due(it));
-}
-
 /// Serves the peers that are still short: each up to its fair share, and then with what is left.
 pub fn serve_hungry<R: RailSet>(
     shared: &mut Shared<R>,

@@ -26,7 +26,7 @@ pub use self::{
 pub(super) use self::{
     fill::{Recv, Rest},
     frames::{drain_all, drain_queue, drain_ring},
-    grants::{note_unfetched, overdraw, reclaim, serve_due, serve_hungry},
+    grants::{overdraw, reclaim, serve_due, serve_hungry},
     matcher::Matcher,
     undo::{abort_all, repost, take_back},
     withheld::seek,

@@ -16,7 +16,7 @@ use crate::{
 
 /// The longest message that stays eager from a shared buffer, and in a stream.
 const MAPPED: usize = 12 << 10;
-pub const STREAMED: usize = 32 << 10;
+const STREAMED: usize = 32 << 10;
 
 impl<R: RailSet> Engine<R> {
     /// Makes a complete request for a send that went at once.
@@ -64,9 +64,9 @@ impl<R: RailSet> Engine<R> {
 }
 
 /// Has a send go by rendezvous if that is faster, though it may be short enough for the ring. That
-/// is so from a shared buffer or a GPU, on a shared core, and in a stream of long messages, which share system
-/// calls. In an exchange the bytes are fresh and both cores are busy, which suits the ring. One
-/// that goes alone is tried both ways.
+/// is so from a shared buffer or a GPU, and in a stream of long messages, which share system calls.
+/// In an exchange or on a shared core, the bytes are fresh and no core is idle, which suits the ring.
+/// One that goes alone is tried both ways.
 fn choose_direct<R: RailSet>(
     shared: &mut Shared<R>,
     connection: &mut Connection,
@@ -86,11 +86,10 @@ fn choose_direct<R: RailSet>(
         return send.asks_first |= has_handle;
     }
     let is_long = len > STREAMED && abilities.cpu_copies && abilities.read;
-    if is_long && shared.transport.shares_core
-        || abilities.maps && memory.contiguous(0, len).and_then(Block::around).is_some()
-    {
+    if abilities.maps && memory.contiguous(0, len).and_then(Block::around).is_some() {
         send.asks_first = true;
-    } else if is_long && !shared.matcher.waits_for(connection.peer) {
+    } else if is_long && !shared.transport.shares_core && !shared.matcher.waits_for(connection.peer)
+    {
         let has_company = outbound.sent_alone == Some(shared.counters.polls);
         // The first of a burst is known only by the burst before it.
         send.asks_first = std::mem::replace(&mut outbound.streaming, has_company) || has_company;

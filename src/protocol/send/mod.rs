@@ -13,7 +13,7 @@ mod withhold;
 use std::{collections::VecDeque, time::Duration};
 
 pub(super) use self::{
-    backlog::{STREAMED, abort_all, cancel, delivered, withdraw},
+    backlog::{abort_all, cancel, delivered, withdraw},
     pieces::{accepted, piece},
     progress::progress_sends,
     withhold::{asked_to_withhold, seen, sought, taken},
