@@ -188,11 +188,20 @@ impl<R: RailSet> Endpoint<R> {
 
     /// The envelope of the message that a receive with `filter` would take now. It polls once if
     /// there is none.
+    #[inline(always)]
     pub fn probe(&mut self, filter: impl Into<Filter>) -> Result<Option<Envelope>> {
         let filter = filter.into();
-        let before = self.engine.probe(&filter);
-        let has_changed = !matches!(before, Ok(Some(_))) && self.progress();
-        if has_changed && before.is_ok() { self.engine.probe(&filter) } else { before }
+        if filter.is_claim() {
+            return Err(Error::Invalid("the message is claimed already"));
+        }
+        if let Some(envelope) = self.engine.probe(&filter) {
+            return Ok(Some(envelope));
+        }
+        if let Err(error) = self.engine.reach_source(&filter) {
+            self.progress();
+            return Err(error);
+        }
+        Ok(if self.progress() { self.engine.probe(&filter) } else { None })
     }
 
     /// As [`probe`](Self::probe), and keeps the message from every other receive. A long message

@@ -1,7 +1,7 @@
 //! The receives that wait for a message.
 
 use super::{GLANCE, Key, Pattern, Shape, buckets::Buckets, chains::Chains};
-use crate::hints::cold_path;
+use crate::hints::{cold_path, unspill};
 
 /// Past this many indexes, an empty one is dropped rather than kept for its allocation.
 const KEPT_SHAPES: usize = 8;
@@ -94,7 +94,7 @@ impl Lane {
     }
 
     /// Takes out the fresh receive `at`, which is near the front.
-    #[inline]
+    #[inline(always)]
     fn remove(&mut self, at: usize) -> Waiter {
         let waiter = self.fresh()[at].waiter(self.source());
         if at > 0 {
@@ -236,7 +236,7 @@ impl Posted {
     }
 
     /// Takes out the oldest receive that accepts `key`.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, key: Key) -> Option<Waiter> {
         if !self.wild
             && let Some((lane, _)) = self.lane(Some(key.source))
@@ -244,7 +244,7 @@ impl Posted {
         {
             return Some(lane.remove(at));
         }
-        self.search(key)
+        unspill(self.search(key))
     }
 
     /// The same, where a receive for any source or an indexed one may be older.

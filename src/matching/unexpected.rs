@@ -71,19 +71,30 @@ impl<T> Unexpected<T> {
     }
 
     #[inline(always)]
-    fn insert(&mut self, key: Key, value: T) -> u32 {
+    fn insert(&mut self, key: Key, value: T, finish: impl FnOnce(&mut T)) -> u32 {
         let id = self.vacant.pop().unwrap_or_else(|| {
             self.entries.push(None);
             self.entries.len() as u32 - 1
         });
-        std::mem::forget(self.entries[id as usize].replace((key, value)));
+        let entry = &mut self.entries[id as usize];
+        std::mem::forget(entry.replace((key, value)));
+        if let Some((_, value)) = entry {
+            finish(value);
+        }
         id
     }
 
     /// Adds a message behind all others, and returns its id.
     #[inline(always)]
     pub fn push(&mut self, key: Key, value: T) -> u32 {
-        let id = self.insert(key, value);
+        self.push_and(key, value, |_| {})
+    }
+
+    /// The same for a value that is finished in its place. Moving bytes that have just been written
+    /// in pieces stalls the processor.
+    #[inline(always)]
+    pub fn push_and(&mut self, key: Key, value: T, finish: impl FnOnce(&mut T)) -> u32 {
+        let id = self.insert(key, value, finish);
         self.order.push(&mut self.head, id);
         for index in &mut self.indexes {
             cold_path();
@@ -99,7 +110,7 @@ impl<T> Unexpected<T> {
             .iter(self.head)
             .find(|&id| self.entries[id as usize].as_ref().is_some_and(|it| is_later(&it.1)));
         let Some(mut next) = later else { return self.push(key, value) };
-        let id = self.insert(key, value);
+        let id = self.insert(key, value, |_| {});
         self.order.push(&mut next, id);
         if self.head == next {
             self.head = id;

@@ -7,7 +7,7 @@ use super::{
     Segment, Span, SpanMut,
     packing::{Packed, Packing},
 };
-use crate::{Result, limits};
+use crate::{Error, Result, limits};
 
 /// Bytes to send.
 pub trait Payload: Copy {
@@ -144,7 +144,7 @@ impl Descriptor {
     }
 
     /// Whether every copy that was begun has ended, and how.
-    pub(crate) fn poll_copies(&self) -> Poll<Result<()>> {
+    pub(crate) fn poll_copies(&self) -> Poll<Result<(), Box<Error>>> {
         let Some(Layout::Packed(packed)) = self.layout.as_deref() else {
             return Poll::Ready(Ok(()));
         };

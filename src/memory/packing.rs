@@ -98,8 +98,14 @@ impl Packed {
         frame.len()
     }
 
-    pub fn finish(&self) -> Poll<Result<()>> {
-        let panicked = Poll::Ready(Err(Error::Invalid("a callback of the buffer has panicked")));
-        self.call(|packing| packing.finish()).unwrap_or(panicked)
+    /// The error is boxed so that the usual answer stays in registers.
+    pub fn finish(&self) -> Poll<Result<(), Box<Error>>> {
+        let panicked = || Error::Invalid("a callback of the buffer has panicked").into();
+        self.call(|packing| match packing.finish() {
+            Poll::Pending => Poll::Pending,
+            Poll::Ready(Ok(())) => Poll::Ready(Ok(())),
+            Poll::Ready(Err(error)) => Poll::Ready(Err(error.into())),
+        })
+        .unwrap_or_else(|| Poll::Ready(Err(panicked())))
     }
 }

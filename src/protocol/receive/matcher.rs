@@ -5,7 +5,7 @@ use hashbrown::HashMap;
 use super::{Envelope, fetch::Store, withheld::Seekers};
 use crate::{
     PeerId, Tag,
-    hints::{cold_path, spill},
+    hints::{cold_path, spill, unspill},
     matching::{Budget, INLINE, Key, Pattern, Posted, Unexpected, Waiter, charge, slack},
     memory::{Span, SpanMut},
     protocol::{Requests, bulk::Source},
@@ -268,7 +268,17 @@ impl Matcher {
             return self.deliver_any(requests, untagged, spill(envelope), payload);
         }
         self.budget.keep(envelope.peer, charge(payload.len()));
-        self.keep(untagged, envelope, Body::inline(payload));
+        self.keep_and(
+            untagged,
+            envelope,
+            Body::Inline([0; INLINE]),
+            #[inline(always)]
+            |message| {
+                if let Body::Inline(bytes) = &mut message.body {
+                    SpanMut::from(&mut bytes[..]).copy_from(payload);
+                }
+            },
+        );
         !self.ends_search(envelope)
     }
 
@@ -304,10 +314,23 @@ impl Matcher {
     /// Adds an unexpected message.
     #[inline(always)]
     pub(super) fn keep(&mut self, untagged: bool, envelope: Envelope, body: Body) -> Place {
+        self.keep_and(untagged, envelope, body, |_| {})
+    }
+
+    /// See [`Unexpected::push_and`].
+    #[inline(always)]
+    fn keep_and(
+        &mut self,
+        untagged: bool,
+        envelope: Envelope,
+        body: Body,
+        finish: impl FnOnce(&mut Message),
+    ) -> Place {
         self.early += 1;
         let arrival = self.arrive(untagged);
         let message = Message::new(envelope, arrival, body);
-        let index = self.unexpected[usize::from(untagged)].push(envelope.key(), message);
+        let index =
+            self.unexpected[usize::from(untagged)].push_and(envelope.key(), message, finish);
         Place { index, arrival }
     }
 
@@ -342,30 +365,42 @@ impl Matcher {
 
     /// The oldest unexpected message that `pattern` accepts. With no source named, it passes over
     /// those of `peers` whose oldest such message is slow or may be withdrawn.
-    #[inline]
+    #[inline(always)]
     pub(super) fn prospect(
         &mut self,
         peers: impl Iterator<Item = PeerId>,
         untagged: bool,
         pattern: Pattern,
     ) -> Prospect {
-        let mut oldest = |pattern| {
-            let queue = &mut self.unexpected[usize::from(untagged)];
-            let index = queue.find(pattern)?;
-            let (key, message) = queue.get_mut(index)?;
-            let ready =
-                !matches!(message.body, Body::Fetching { pace: Pace::Slow | Pace::Revocable, .. });
-            Some((Place { index, arrival: message.arrival }, message.envelope(key), ready))
-        };
-        let first = match oldest(pattern) {
-            None => return Prospect::Nothing,
+        match self.oldest(untagged, pattern) {
+            None => Prospect::Nothing,
             Some((.., false)) if pattern.source().is_none() => {
-                let ready =
-                    peers.filter_map(|peer| oldest(pattern.only_from(peer.0))).filter(|it| it.2);
-                ready.min_by(|a, b| a.0.arrival.since(b.0.arrival).cmp(&0))
+                unspill(self.oldest_ready(peers, untagged, spill(pattern)))
             }
-            first => first,
-        };
+            Some((place, envelope, _)) => Prospect::Message(place, envelope),
+        }
+    }
+
+    /// Also says whether the message is neither slow nor in doubt.
+    #[inline(always)]
+    fn oldest(&mut self, untagged: bool, pattern: Pattern) -> Option<(Place, Envelope, bool)> {
+        let queue = &mut self.unexpected[usize::from(untagged)];
+        let index = queue.find(pattern)?;
+        let (key, message) = queue.get_mut(index)?;
+        let ready =
+            !matches!(message.body, Body::Fetching { pace: Pace::Slow | Pace::Revocable, .. });
+        Some((Place { index, arrival: message.arrival }, message.envelope(key), ready))
+    }
+
+    #[cold]
+    fn oldest_ready(
+        &mut self,
+        peers: impl Iterator<Item = PeerId>,
+        untagged: bool,
+        pattern: Pattern,
+    ) -> Prospect {
+        let all = peers.filter_map(|peer| self.oldest(untagged, pattern.only_from(peer.0)));
+        let first = all.filter(|it| it.2).min_by(|a, b| a.0.arrival.since(b.0.arrival).cmp(&0));
         first.map_or(Prospect::Later, |(place, envelope, _)| Prospect::Message(place, envelope))
     }
 }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Error, PeerId, Result, Segment,
-    hints::{cold_path, spill},
+    hints::{cold_path, spill, unspill},
     matching::{Pattern, Waiter, charge},
     memory::{Span, SpanMut},
     protocol::{
@@ -128,25 +128,27 @@ impl<R: RailSet> Engine<R> {
     #[inline(always)]
     fn look(&mut self, filter: &Filter) -> Prospect {
         if self.shared.matcher.seeks() {
-            return withheld::look(&mut self.shared, &mut self.peers, spill(*filter));
+            return unspill(withheld::look(&mut self.shared, &mut self.peers, spill(*filter)));
         }
         self.prospect(filter)
     }
 
-    /// As [`prospect`](Self::prospect), for a probe. If there is nothing, reading will stop at such a
-    /// message, and the peer that is named is connected to, or found to be lost.
+    /// What a probe finds. If there is nothing, reading will stop at such a message.
     #[inline(always)]
-    pub fn probe(&mut self, filter: &Filter) -> Result<Option<Envelope>> {
-        if filter.claim.is_some() {
-            return Err(Error::Invalid("the message is claimed already"));
-        }
-        if let Prospect::Message(_, envelope) | Prospect::Withheld(envelope) = self.look(filter) {
-            self.shared.matcher.sought = None;
-            return Ok(Some(envelope));
-        }
-        self.shared.matcher.sought = Some(filter.pattern());
-        let reach = |peer| self.peers.reach(&mut self.shared, peer).map(|_| None);
-        filter.source.map_or(Ok(None), reach)
+    pub fn probe(&mut self, filter: &Filter) -> Option<Envelope> {
+        let found = match self.look(filter) {
+            Prospect::Message(_, envelope) | Prospect::Withheld(envelope) => Some(envelope),
+            Prospect::Nothing | Prospect::Later => None,
+        };
+        self.shared.matcher.sought = found.is_none().then(|| filter.pattern());
+        found
+    }
+
+    /// Connects to the peer that `filter` names, or finds it to be lost.
+    #[inline(always)]
+    pub fn reach_source(&mut self, filter: &Filter) -> Result<()> {
+        let Some(peer) = filter.source else { return Ok(()) };
+        self.peers.reach(&mut self.shared, peer).map(drop)
     }
 
     /// Claims the message that a probe finds. One that may be withdrawn is fetched first, if there

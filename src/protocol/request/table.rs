@@ -280,7 +280,7 @@ impl Requests {
         // The buffer's own failure is the cause of any other.
         if let Err(error) = copied {
             self[id].forgive();
-            self[id].fail(error);
+            self[id].fail(*error);
         }
         let whole = self[id].whole().and_then(Option::take);
         self.complete(id);

@@ -98,6 +98,7 @@ impl Buffer<'_> {
     /// # Safety
     /// The memory stays as [`Descriptor::pieces`] demands. Unless the buffer is
     /// [`contiguous`](Self::contiguous), the datatype outlives the descriptor too.
+    #[inline(always)]
     pub unsafe fn describe(self) -> prepost::Result<Descriptor> {
         // SAFETY: the caller's promise.
         unsafe {

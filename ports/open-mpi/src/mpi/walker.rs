@@ -181,9 +181,10 @@ impl<M: Mover> Walk<'_, M> {
         self.advance(row.count * row.each);
     }
 
-    /// Copies the blocks of `row`, but for `skip` bytes, as far as the frame goes.
+    /// Copies blocks like those of `row` from `start` on, but for `skip` bytes, as far as the frame goes.
     #[inline(never)]
-    unsafe fn some_blocks(&mut self, row: Row, skip: usize) {
+    unsafe fn some_blocks(&mut self, start: *mut u8, row: &Row, skip: usize) {
+        let row = Row { start, ..*row };
         let (mut next, inside) = (skip / row.each, skip % row.each);
         // SAFETY: each copy keeps within the frame and the row.
         unsafe {
@@ -203,12 +204,11 @@ impl<M: Mover> Walk<'_, M> {
     }
 
     /// The same for the turns of a loop around `list`.
-    unsafe fn turns(&mut self, list: &[Entry], turns: Row, skip: usize, level: usize) {
+    unsafe fn turns(&mut self, list: &[Entry], turns: &Row, skip: usize, level: usize) {
         // SAFETY: a list of one entry has no loop.
         unsafe {
             if let [only @ Entry { count: 1, .. }] = list {
-                return self
-                    .some_blocks(Row { start: only.blocks(turns.start).start, ..turns }, skip);
+                return self.some_blocks(only.blocks(turns.start).start, turns, skip);
             }
             let (first, mut skip) = (skip / turns.each, skip % turns.each);
             for turn in first..turns.count {
@@ -234,7 +234,7 @@ impl<M: Mover> Walk<'_, M> {
                     let (count, each) = (entry.length.turns as usize, list[last].stride as usize);
                     if skip < count * each {
                         let turns = Row { start: base, stride: entry.place, count, each };
-                        self.turns(&list[index + 1..last], turns, skip, level + 1);
+                        self.turns(&list[index + 1..last], &turns, skip, level + 1);
                     }
                     count * each
                 } else {
@@ -243,7 +243,7 @@ impl<M: Mover> Walk<'_, M> {
                     if skip == 0 && len <= self.frame.len {
                         self.whole_blocks(row);
                     } else if skip < len {
-                        self.some_blocks(row, skip);
+                        self.some_blocks(row.start, &row, skip);
                     }
                     len
                 }
@@ -309,7 +309,7 @@ impl Walker {
         let frame = Segment { ptr: ptr::null_mut(), len };
         let mut walk = Walk { mover: List(pieces.iter_mut()), frame, marks: &mut self.marks };
         // SAFETY: the datatype is alive, as was promised to `new`.
-        unsafe { walk.turns(&*self.description, self.elements, self.listed, 0) };
+        unsafe { walk.turns(&*self.description, &self.elements, self.listed, 0) };
         self.listed += walk.frame.ptr.addr();
         room - walk.mover.room()
     }
@@ -336,9 +336,9 @@ impl Walker {
         unsafe {
             if *is_on_device {
                 let mover = Device { packs, has_failed };
-                Walk { mover, frame, marks }.turns(&**description, *elements, offset, 0);
+                Walk { mover, frame, marks }.turns(&**description, elements, offset, 0);
             } else {
-                Walk { mover, frame, marks }.turns(&**description, *elements, offset, 0);
+                Walk { mover, frame, marks }.turns(&**description, elements, offset, 0);
             }
         }
     }

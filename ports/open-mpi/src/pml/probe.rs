@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use prepost::{Endpoint, Error, Filter};
+use prepost::{Claim, Endpoint, Envelope, Error, Filter};
 
 use super::{route, wait::TURNS};
 use crate::{
@@ -16,8 +16,24 @@ use crate::{
     witness::{Wait, Waiting},
 };
 
-/// A way to look: it polls once if it finds nothing.
-type Look<T> = fn(&mut Endpoint, Filter) -> prepost::Result<Option<T>>;
+/// What a probe or a matched probe finds.
+trait Found: Sized {
+    /// Polls once if there is nothing.
+    fn look(engine: &mut Endpoint, filter: Filter) -> prepost::Result<Option<Self>>;
+}
+
+impl Found for Envelope {
+    #[inline(always)]
+    fn look(engine: &mut Endpoint, filter: Filter) -> prepost::Result<Option<Self>> {
+        engine.probe(filter)
+    }
+}
+
+impl Found for Claim {
+    fn look(engine: &mut Endpoint, filter: Filter) -> prepost::Result<Option<Self>> {
+        engine.claim(filter)
+    }
+}
 
 impl Runtime {
     #[cold]
@@ -32,15 +48,21 @@ impl Runtime {
 
 /// A program may do nothing but probe, so one that finds nothing moves all else.
 #[inline(always)]
-fn once<T>(look: Look<T>, filter: Filter) -> Result<Option<T>> {
+fn once<T: Found>(filter: Filter) -> Result<Option<T>> {
     let mut misses = 0;
-    let found = with(|runtime| {
-        let found = look(runtime.matching(), filter)
-            .or_else(|error| runtime.probe_failed(error).map(|()| None))?;
-        misses = runtime.pml.misses.wrapping_add(found.is_none().into());
-        runtime.pml.misses = misses;
-        Ok(found)
-    })?;
+    let found = with(
+        #[inline(always)]
+        |runtime| {
+            match T::look(runtime.matching(), filter) {
+                Ok(Some(found)) => return Ok(Some(found)),
+                Ok(None) => {}
+                Err(error) => runtime.probe_failed(error)?,
+            }
+            misses = runtime.pml.misses.wrapping_add(1);
+            runtime.pml.misses = misses;
+            Ok(None)
+        },
+    )?;
     if found.is_none() {
         idle_turn(misses);
     }
@@ -48,26 +70,22 @@ fn once<T>(look: Look<T>, filter: Filter) -> Result<Option<T>> {
 }
 
 #[inline(always)]
-fn until_found<T>(look: Look<T>, filter: Filter) -> Result<T> {
+fn until_found<T: Found>(filter: Filter) -> Result<T> {
     let (mut turns, mut _waiting) = (0u32, None);
     loop {
-        if let Some(found) = once(look, filter)? {
+        if let Some(found) = once(filter)? {
             return Ok(found);
         }
         turns = turns.saturating_add(1);
         if turns == TURNS {
             // A claim that fails leaves no trace in the engine's report, and a probe does.
-            once(Endpoint::probe, filter)?;
+            once::<Envelope>(filter)?;
             _waiting = Some(Waiting::begin(Wait::Probe));
         }
     }
 }
 
-fn message_of(
-    claim: prepost::Claim,
-    communicator: &Communicator,
-    out: Option<&mut Status>,
-) -> *mut Message {
+fn message_of(claim: Claim, communicator: &Communicator, out: Option<&mut Status>) -> *mut Message {
     let status = route::status(&claim.envelope());
     status.give(out);
     communicator.object.retain();
@@ -81,14 +99,17 @@ pub extern "C" fn look(
     matched: &mut c_int,
     out: Option<&mut Status>,
 ) -> c_int {
-    boundary(|| {
-        *matched = 0;
-        if let Some(envelope) = once(Endpoint::probe, route::filter(communicator, source, tag)?)? {
-            *matched = 1;
-            route::status(&envelope).give(out);
-        }
-        Ok(())
-    })
+    boundary(
+        #[inline(always)]
+        || {
+            *matched = 0;
+            if let Some(envelope) = once(route::filter(communicator, source, tag)?)? {
+                *matched = 1;
+                route::status(&envelope).give(out);
+            }
+            Ok(())
+        },
+    )
 }
 
 pub extern "C" fn block(
@@ -97,11 +118,14 @@ pub extern "C" fn block(
     communicator: &Communicator,
     out: Option<&mut Status>,
 ) -> c_int {
-    boundary(|| {
-        let envelope = until_found(Endpoint::probe, route::filter(communicator, source, tag)?)?;
-        route::status(&envelope).give(out);
-        Ok(())
-    })
+    boundary(
+        #[inline(always)]
+        || {
+            let envelope = until_found(route::filter(communicator, source, tag)?)?;
+            route::status(&envelope).give(out);
+            Ok(())
+        },
+    )
 }
 
 pub extern "C" fn look_and_claim(
@@ -114,7 +138,7 @@ pub extern "C" fn look_and_claim(
 ) -> c_int {
     boundary(|| {
         (*matched, *message) = (0, mpi().message_null.cast());
-        if let Some(claim) = once(Endpoint::claim, route::filter(communicator, source, tag)?)? {
+        if let Some(claim) = once(route::filter(communicator, source, tag)?)? {
             (*matched, *message) = (1, message_of(claim, communicator, out));
         }
         Ok(())
@@ -129,7 +153,7 @@ pub extern "C" fn block_and_claim(
     out: Option<&mut Status>,
 ) -> c_int {
     boundary(|| {
-        let claim = until_found(Endpoint::claim, route::filter(communicator, source, tag)?)?;
+        let claim = until_found(route::filter(communicator, source, tag)?)?;
         *message = message_of(claim, communicator, out);
         Ok(())
     })

@@ -87,14 +87,21 @@ impl Receive<'_> {
 #[inline(never)]
 unsafe fn post_any(buffer: Buffer<'_>, filter: Filter, holder: Holder<'_>) -> Result<Handle> {
     // SAFETY: the caller's promise, and the request keeps the datatype.
-    let room = unsafe { buffer.describe() };
-    with(|runtime| {
-        let posted = room.and_then(|room| runtime.matching().recv_described(filter, room));
-        let id = posted.map_err(|error| runtime.peers.report(&error))?;
-        let request = runtime.follow_receive(id, holder);
-        request.keep(buffer.datatype);
-        Ok(request)
-    })
+    let room = match unsafe { buffer.describe() } {
+        Ok(room) => room,
+        Err(error) => return Err(with(|runtime| runtime.peers.report(&error))),
+    };
+    with(
+        #[inline(always)]
+        |runtime| match runtime.matching().recv_described(filter, room) {
+            Ok(id) => {
+                let request = runtime.follow_receive(id, holder);
+                request.keep(buffer.datatype);
+                Ok(request)
+            }
+            Err(error) => Err(runtime.peers.report(&error)),
+        },
+    )
 }
 
 /// Takes the message from the application, and starts receiving it.

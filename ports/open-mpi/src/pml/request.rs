@@ -220,11 +220,11 @@ fn followed(context: Context) -> Handle {
 
 /// Takes the completion of a request that the runtime follows.
 #[inline(always)]
-pub fn completed(runtime: &mut Runtime, done: Completion) {
+pub fn completed(runtime: &mut Runtime, done: &Completion) {
     let request = followed(done.context);
-    match done.result {
+    match &done.result {
         Ok(()) => runtime.end(request, done.envelope.as_ref().map_or(Status::EMPTY, route::status)),
-        Err(error) => runtime.end_badly(request, done.envelope, error),
+        Err(error) => runtime.end_badly(request, done.envelope, error.clone()),
     }
 }
 

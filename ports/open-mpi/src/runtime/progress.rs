@@ -2,6 +2,8 @@
 
 use std::{ffi::c_int, mem, thread};
 
+use prepost::Completion;
+
 use super::{Handler, POINT_TO_POINT, Runtime, lock::try_with, with};
 use crate::{mpi::mpi, osc, pml};
 
@@ -27,12 +29,15 @@ impl Runtime {
 
     #[inline(never)]
     fn dispatch_any(&mut self) {
-        let Some(done) = self.engine.next_completion() else { return };
-        match done.context[0] {
-            POINT_TO_POINT => pml::completed(self, done),
-            0 => {}
-            // SAFETY: only `track` sets any other context.
-            handler => (unsafe { mem::transmute::<usize, Handler>(handler) })(self, done),
+        match self.engine.next_completion() {
+            Some(ref done @ Completion { context: [POINT_TO_POINT, ..], .. }) => {
+                pml::completed(self, done);
+            }
+            None | Some(Completion { context: [0, ..], .. }) => {}
+            Some(done) => {
+                // SAFETY: only `track` sets any other context.
+                (unsafe { mem::transmute::<usize, Handler>(done.context[0]) })(self, done)
+            }
         }
     }
 
