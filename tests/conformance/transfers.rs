@@ -39,11 +39,11 @@ const WAYS: [Way; 6] = [
 /// the frame sizes, where the exact threshold depends on the header.
 fn lengths(rig: Rig, round: usize) -> Vec<usize> {
     let short = [1, 4, 8, 16, INLINE, 64, 128, limits::TRY_SEND];
-    // A grain, a piece, a direct read of a shared buffer, two halves, a direct read in a stream.
+    // A grain, the end of a ring's gaps, a direct read of a shared buffer, two halves, a direct read in a stream.
     let long = [4, 8, 12, 24, 32].map(|kib| kib << 10);
     let thresholds = short.into_iter().chain(long).chain([wire::MAX_EAGER]);
     let mut lengths: Vec<_> = thresholds.flat_map(|t| [t - 1, t, t + 1]).collect();
-    for frame in [64, 256, wire::FRAME, 8192 + wire::MAX_HEADER, 16384] {
+    for frame in [64, 256, wire::FRAME, 8192 + wire::MAX_HEADER, 16384 + 64] {
         lengths.extend((frame - 63..=frame + 1).skip(round % 13).step_by(13));
     }
     lengths.push((1 << (17 + round % 4)) + round % 3 - 1);

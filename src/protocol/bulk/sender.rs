@@ -180,8 +180,7 @@ fn send_frame<R: RailSet>(shared: &mut Shared<R>, connection: &mut Connection) -
         None => (&Descriptor::default(), start),
     };
     let piece = Piece::Data { part, offset: start as u64 };
-    let take =
-        send::piece(start, end - start, connection.frame_limit().saturating_sub(piece.size()));
+    let take = send::piece(end - start, connection.frame_limit().saturating_sub(piece.size()));
     let write = |_: &mut _, stamp, out: SpanMut<'_>| {
         send::write_frame(out, stamp, (piece.size(), start), memory, |out| piece.emit(stamp, out));
     };

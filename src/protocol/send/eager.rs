@@ -12,9 +12,6 @@ use crate::{
     wire::{self, MatchHeader, Piece},
 };
 
-/// The longest frame that is not cut up, so that the receiver can copy one piece out while the
-/// next is copied in.
-const WHOLE: usize = 8192 + wire::MAX_HEADER;
 /// The longest payload whose send is compiled into its caller.
 const SHORT: usize = 64;
 /// What goes before each frame in a batch.
@@ -66,7 +63,7 @@ fn send_long<R: RailSet>(
     payload: impl Payload,
     may_wait: bool,
 ) -> bool {
-    payload.size() <= WHOLE - wire::MAX_HEADER && send(shared, connection, label, payload, may_wait)
+    send(shared, connection, label, payload, may_wait)
 }
 
 #[inline(always)]
@@ -123,7 +120,7 @@ fn send_in_turn<R: RailSet>(
 
 /// Whether the message goes in one frame.
 pub(super) fn fits(connection: &Connection, label: MatchHeader, len: usize) -> bool {
-    connection.outbound.labels.eager_size(label) + len <= connection.frame_limit().min(WHOLE)
+    connection.outbound.labels.eager_size(label) + len <= connection.frame_limit()
 }
 
 /// The sends of the backlog, up to the first that has been cancelled.

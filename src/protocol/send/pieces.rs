@@ -13,15 +13,10 @@ use crate::{
     wire::Piece,
 };
 
-/// The payload of a piece near either end of a message, where frames can be that long.
-const PIECE: usize = 8192;
-
-/// How much goes in the frame that has `room` for payload, with `done` bytes sent and `left` to go.
-pub fn piece(done: usize, left: usize, room: usize) -> usize {
-    // Near either end, short pieces leave less time in which only one side is copying.
-    let most = if done < 2 * PIECE || left <= 2 * PIECE { room.min(PIECE) } else { room };
+/// How much goes in the frame that has `room` for payload, with `left` bytes to go.
+pub fn piece(left: usize, room: usize) -> usize {
     // Whole cache lines keep the copies at both ends aligned alike.
-    if left <= most { left } else { most & !63 }
+    if left <= room { left } else { room & !63 }
 }
 
 /// Sends the next frame of `request`, the head of the backlog.
@@ -37,7 +32,7 @@ pub(super) fn send_next<R: Rail>(
         _ => (0, None),
     };
     let header = more.map_or(connection.outbound.labels.start_size(label), |more| more.size());
-    let take = piece(offset, len - offset, connection.frame_limit() - header);
+    let take = piece(len - offset, connection.frame_limit() - header);
     let (transport, size) = (&mut shared.transport, header + take);
     let sent = connection.is_ready(&mut shared.agenda, memory, offset, take)
         && connection.emit(transport, Priority::Data, size, |outbound, stamp, out| {

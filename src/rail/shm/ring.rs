@@ -69,8 +69,8 @@ impl<const BYTES: usize> Ring<BYTES> {
     }
 
     /// What stays unused behind a frame. The reader's processor fetches beyond the end of what is
-    /// read, and would take back lines that the writer has prepared. Longer frames are pieces of a
-    /// message, and gain by that.
+    /// read, and would take back lines that the writer has prepared. Longer frames are mostly pieces of
+    /// a message, and gain by that.
     #[inline(always)]
     fn gap(len: usize) -> usize {
         if GAPPED.contains(&len) { 16 * LINE } else { 0 }

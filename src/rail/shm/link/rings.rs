@@ -12,8 +12,8 @@ use crate::{
     },
 };
 
-/// A longer frame, which is a piece of a message, goes past the cache to a distant reader. The wait
-/// for that is a trip to memory, more than a shorter one would save.
+/// A longer frame goes past the cache to a distant reader. The wait for that is a trip to memory,
+/// which is more than a shorter one would save.
 const CACHED: usize = 9 << 10;
 
 impl Link {
