@@ -137,7 +137,7 @@ fn share(mpi: &Mpi, comm: Handle, rank: usize, len: usize) -> Result<Segment> {
         (Some(Ok(segment)), true) => return Ok(segment),
         (Some(Err(error)), _) => {
             let what = format!("cannot map a shared window of {len} bytes in /dev/shm");
-            let _ = writeln!(io::stderr(), "prepost: {what}: {error}");
+            let _ = io::stderr().write_all(format!("prepost: {what}: {error}\n").as_bytes());
         }
         _ => {}
     }

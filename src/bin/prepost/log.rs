@@ -1,6 +1,9 @@
-//! Prints what the library logs, down to the level that `PREPOST_LOG` names.
+//! Prints our messages, and what the library logs down to the level that `PREPOST_LOG` names.
 
-use std::{env, io};
+use std::{
+    env, fmt,
+    io::{self, Write},
+};
 
 use anyhow::{Result, anyhow};
 use tracing::level_filters::LevelFilter;
@@ -15,4 +18,9 @@ pub fn start() -> Result<()> {
     };
     tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr).init();
     Ok(())
+}
+
+/// In one write, unlike `eprintln!`, so that the lines of ranks that share the stream stay whole.
+pub fn say(what: fmt::Arguments<'_>) {
+    let _ = io::stderr().write_all(format!("prepost: {what}\n").as_bytes());
 }

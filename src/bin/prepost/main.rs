@@ -76,7 +76,7 @@ enum Command {
 fn main() -> ExitCode {
     end_on_closed_pipe();
     run(Cli::parse().command).unwrap_or_else(|error| {
-        eprintln!("prepost: {error:#}");
+        log::say(format_args!("{error:#}"));
         ExitCode::FAILURE
     })
 }

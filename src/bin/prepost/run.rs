@@ -75,7 +75,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         _ => 1,
     };
     if i32::from(code) != 128 + SIGPIPE {
-        eprintln!("prepost: {:#}", anyhow::Error::from(error));
+        crate::log::say(format_args!("{:#}", anyhow::Error::from(error)));
     }
     Ok(ExitCode::from(code))
 }

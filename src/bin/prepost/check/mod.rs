@@ -88,7 +88,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if meeting.rank > 0 {
         // A launcher would end the job at a failure here, before rank 0 has reported it.
         if let Err(error) = follow(&mut us, &meeting) {
-            eprintln!("prepost: rank {} has no contact with rank 0: {error:#}", meeting.rank);
+            crate::log::say(format_args!(
+                "rank {} has no contact with rank 0: {error:#}",
+                meeting.rank
+            ));
         }
         return Ok(ExitCode::SUCCESS);
     }

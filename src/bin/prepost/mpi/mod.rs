@@ -103,7 +103,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 eprintln!("{}", profile.table());
                 fs::write(path, profile.page()).with_context(|| unwritable(path))?;
             }
-            None => eprintln!("prepost: warning: no rank has left a profile"),
+            None => crate::log::say(format_args!("warning: no rank has left a profile")),
         }
     }
     if ABORTED.load(Relaxed) {
@@ -111,18 +111,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     // A script that is interrupted may well end with success.
     if status.success() && !interrupted && directory::saw_no_use(&directory) {
-        eprintln!(
-            "prepost: warning: the job ran without using prepost. Do its ranks exchange messages? Do \
+        crate::log::say(format_args!(
+            "warning: the job ran without using prepost. Do its ranks exchange messages? Do \
              its own settings choose another transport? Unless it is Open MPI 4.1 or 5.0, was its \
              MPI built with libfabric (OFI)?"
-        );
+        ));
     }
     Ok(ExitCode::from(shell_status(status)))
 }
 
 fn watch(directory: Directory, response: Response, launcher: u32) {
     thread::spawn(move || {
-        eprintln!("prepost: {}", deadlock::await_one(&directory));
+        crate::log::say(format_args!("{}", deadlock::await_one(&directory)));
         if response == Response::Abort {
             ABORTED.store(true, Relaxed);
             deadlock::end(launcher);

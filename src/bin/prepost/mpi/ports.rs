@@ -76,7 +76,7 @@ pub fn variables(
         (Some(Port::Libfabric), _) | (None, None) => (provider()?, None),
     };
     if let Some(why) = declined {
-        eprintln!("prepost: using libfabric, which is slower. {why:#}");
+        crate::log::say(format_args!("using libfabric, which is slower. {why:#}"));
     }
     if !matches!(flavour, Flavour::Mpich) {
         let is_4 = flavour.open_mpi().is_some_and(|mpi| mpi.major < 5);
@@ -135,7 +135,9 @@ fn mpich() -> Variables {
         Ok(directory) => {
             variables.push(appended("LD_PRELOAD", directory.join(libraries::MPICH).as_ref()));
         }
-        Err(error) => eprintln!("prepost: warning: MPICH's ranks cannot share memory: {error:#}"),
+        Err(error) => {
+            crate::log::say(format_args!("warning: MPICH's ranks cannot share memory: {error:#}"))
+        }
     }
     variables
 }
