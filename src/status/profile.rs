@@ -40,11 +40,9 @@ pub struct Sent {
 }
 
 impl Sent {
-    pub(crate) const NONE: Self = Self { eager: 0, packetized: 0, rendezvous: 0, parked: 0 };
-
     /// One rendezvous.
     pub(crate) fn rendezvous(is_parked: bool) -> Self {
-        Self { rendezvous: 1, parked: is_parked.into(), ..Self::NONE }
+        Self { rendezvous: 1, parked: is_parked.into(), ..Self::default() }
     }
 
     /// Adds `more`.

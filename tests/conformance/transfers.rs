@@ -43,7 +43,7 @@ fn lengths(rig: Rig, round: usize) -> Vec<usize> {
     let long = [4, 8, 12, 24, 32].map(|kib| kib << 10);
     let thresholds = short.into_iter().chain(long).chain([wire::MAX_EAGER]);
     let mut lengths: Vec<_> = thresholds.flat_map(|t| [t - 1, t, t + 1]).collect();
-    for frame in [64, 256, wire::FRAME, 8192 + wire::MAX_HEADER, 16384 + 64] {
+    for frame in [64, 256, wire::FRAME, 8192 + wire::MAX_HEADER, 16384, 16384 + 64] {
         lengths.extend((frame - 63..=frame + 1).skip(round % 13).step_by(13));
     }
     lengths.push((1 << (17 + round % 4)) + round % 3 - 1);

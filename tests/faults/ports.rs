@@ -113,6 +113,9 @@ fn on_a_shared_core_only_the_longest_messages_are_read_and_none_waits_for_its_se
         assert_eq!(got[..], pattern(tag, len));
         let after = a.stats().protocols;
         assert_eq!(after.rendezvous_write, 0);
+        if len > MIB {
+            assert_eq!(after.rendezvous_read, before.rendezvous_read + 1);
+        }
         (after.rendezvous - before.rendezvous, after.rendezvous_packets - before.rendezvous_packets)
     };
     // These earn the ring.
@@ -123,6 +126,11 @@ fn on_a_shared_core_only_the_longest_messages_are_read_and_none_waits_for_its_se
         assert_eq!(pass(tag, 2 << 20, true), (1, 0));
     }
     pass(110, 400_000, false);
+
+    // One that can go eagerly needs no receive.
+    let send = a.start_send((to_b, 111), pattern(111, 40_000).into()).unwrap();
+    poll_until(&mut a, |a| (b.progress(), a.take(send).unwrap()).1.is_some());
+    expect(&mut b, (to_a, 111), 111, 40_000);
 }
 
 fn the_cheap_way_to_a_completion_leaves_all_but_plain_receives_in_their_order(rails: String) {

@@ -55,6 +55,7 @@ impl<R: RailSet> Engine<R> {
     }
 }
 
+/// Keeps the code for a longer payload out of the caller.
 #[inline(never)]
 fn send_long<R: RailSet>(
     shared: &mut Shared<R>,
@@ -113,7 +114,7 @@ fn send_in_turn<R: RailSet>(
     if sent {
         connection.channels[0].flush(&mut shared.transport);
         connection.outbound.sent_alone = Some(polls);
-        connection.outbound.count(&mut shared.counters, Sent { eager: 1, ..Sent::NONE });
+        connection.outbound.count(&mut shared.counters, Sent { eager: 1, ..Sent::default() });
     }
     sent
 }
@@ -178,7 +179,7 @@ pub(super) fn send_queued<R: RailSet>(shared: &mut Shared<R>, connection: &mut C
         }
     });
     if sent {
-        connection.outbound.count(counters, Sent { eager: count as u64, ..Sent::NONE });
+        connection.outbound.count(counters, Sent { eager: count as u64, ..Sent::default() });
         (0..count).for_each(|_| backlog::left(requests, &mut connection.outbound));
     }
     sent

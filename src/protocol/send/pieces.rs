@@ -45,7 +45,9 @@ pub(super) fn send_next<R: Rail>(
         send.stage = Stage::Packetizing(offset + take);
         if more.is_none() {
             connection.outbound.pay(len);
-            connection.outbound.count(&mut shared.counters, Sent { packetized: 1, ..Sent::NONE });
+            connection
+                .outbound
+                .count(&mut shared.counters, Sent { packetized: 1, ..Sent::default() });
         }
         if offset + take == len {
             backlog::left(&mut shared.requests, &mut connection.outbound);

@@ -16,7 +16,7 @@ use crate::{
     witness::{Wait, Waiting},
 };
 
-/// What a probe or a matched probe finds.
+/// What a probe or a matched probe finds. A function that is passed instead is not inlined.
 trait Found: Sized {
     /// Polls once if there is nothing.
     fn look(engine: &mut Endpoint, filter: Filter) -> prepost::Result<Option<Self>>;

@@ -38,8 +38,13 @@ impl Link {
 
     #[inline(always)]
     pub fn ring_reserve(&mut self, len: usize, urgent: bool) -> Option<SpanMut<'_>> {
-        let streams = len > CACHED && self.distance.is_far();
+        let streams = self.streams(len);
         Some(self.writer.reserve(len, urgent)?.streaming(streams))
+    }
+
+    #[inline(always)]
+    fn streams(&self, len: usize) -> bool {
+        len > CACHED && self.distance.is_far()
     }
 
     #[inline(always)]
@@ -53,11 +58,11 @@ impl Link {
 
     #[inline]
     fn mind_distance(&mut self, len: usize) {
-        match self.distance.is_far() {
+        if self.streams(len) {
             // Prepared lines would only slow a frame that goes past the cache.
-            true if len > CACHED => self.writer.skip_preparing(),
-            true => self.writer.write_ahead(len),
-            false => {}
+            self.writer.skip_preparing();
+        } else if self.distance.is_far() {
+            self.writer.write_ahead(len);
         }
         self.distance.wrote(len, || self.writer.consumed());
     }
