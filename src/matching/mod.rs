@@ -8,6 +8,7 @@ mod buckets;
 mod budget;
 mod chains;
 mod posted;
+mod slots;
 #[cfg(test)]
 mod tests;
 mod unexpected;

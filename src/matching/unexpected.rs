@@ -4,6 +4,7 @@ use super::{
     GLANCE, Key, Pattern, Shape,
     buckets::Buckets,
     chains::{Chains, NONE},
+    slots::Slots,
 };
 use crate::hints::{cold_path, spill};
 
@@ -23,8 +24,7 @@ struct Index {
 /// but matches nothing.
 #[derive(Debug)]
 pub struct Unexpected<T> {
-    entries: Vec<Option<(Key, T)>>,
-    vacant: Vec<u32>,
+    entries: Slots<(Key, T)>,
     order: Chains,
     head: u32,
     indexes: Vec<Index>,
@@ -32,20 +32,20 @@ pub struct Unexpected<T> {
 
 impl<T> Default for Unexpected<T> {
     fn default() -> Self {
-        let (entries, vacant, order, indexes) = Default::default();
-        Self { entries, vacant, order, head: NONE, indexes }
+        let (entries, order, indexes) = Default::default();
+        Self { entries, order, head: NONE, indexes }
     }
 }
 
 impl<T> Unexpected<T> {
     /// The number of messages, unlinked ones included.
     pub fn len(&self) -> usize {
-        self.entries.len() - self.vacant.len()
+        self.entries.len()
     }
 
-    /// The most messages that it has had since it was last [trimmed](Self::trim).
+    /// How many messages it has room for, until it is [trimmed](Self::trim).
     pub fn entries(&self) -> usize {
-        self.entries.len()
+        self.entries.capacity()
     }
 
     /// Whether none can match.
@@ -56,10 +56,11 @@ impl<T> Unexpected<T> {
 
     /// The messages that can match, oldest first.
     pub fn iter(&self) -> impl Iterator<Item = &(Key, T)> {
-        self.order.iter(self.head).filter_map(|id| self.entries[id as usize].as_ref())
+        self.order.iter(self.head).filter_map(|id| self.entries.get(id))
     }
 
     /// The oldest message that can match.
+    #[inline(always)]
     pub fn first(&self) -> Option<u32> {
         (self.head != NONE).then_some(self.head)
     }
@@ -67,21 +68,7 @@ impl<T> Unexpected<T> {
     /// The message `id`.
     #[inline]
     pub fn get_mut(&mut self, id: u32) -> Option<(Key, &mut T)> {
-        self.entries.get_mut(id as usize)?.as_mut().map(|(key, value)| (*key, value))
-    }
-
-    #[inline(always)]
-    fn insert(&mut self, key: Key, value: T, finish: impl FnOnce(&mut T)) -> u32 {
-        let id = self.vacant.pop().unwrap_or_else(|| {
-            self.entries.push(None);
-            self.entries.len() as u32 - 1
-        });
-        let entry = &mut self.entries[id as usize];
-        std::mem::forget(entry.replace((key, value)));
-        if let Some((_, value)) = entry {
-            finish(value);
-        }
-        id
+        self.entries.get_mut(id).map(|(key, value)| (*key, value))
     }
 
     /// Adds a message behind all others, and returns its id.
@@ -94,7 +81,11 @@ impl<T> Unexpected<T> {
     /// in pieces stalls the processor.
     #[inline(always)]
     pub fn push_and(&mut self, key: Key, value: T, finish: impl FnOnce(&mut T)) -> u32 {
-        let id = self.insert(key, value, finish);
+        let id = self.entries.insert(
+            (key, value),
+            #[inline(always)]
+            |(_, value)| finish(value),
+        );
         self.order.push(&mut self.head, id);
         for index in &mut self.indexes {
             cold_path();
@@ -108,9 +99,9 @@ impl<T> Unexpected<T> {
         let later = self
             .order
             .iter(self.head)
-            .find(|&id| self.entries[id as usize].as_ref().is_some_and(|it| is_later(&it.1)));
+            .find(|&id| self.entries.get(id).is_some_and(|it| is_later(&it.1)));
         let Some(mut next) = later else { return self.push(key, value) };
-        let id = self.insert(key, value, |_| {});
+        let id = self.entries.insert((key, value), |_| {});
         self.order.push(&mut next, id);
         if self.head == next {
             self.head = id;
@@ -125,7 +116,7 @@ impl<T> Unexpected<T> {
     /// The oldest message that `pattern` accepts.
     #[inline(always)]
     pub fn find(&mut self, pattern: Pattern) -> Option<u32> {
-        if pattern.accepts(key(&self.entries, self.head)?) {
+        if pattern.accepts(key(&self.entries, self.first()?)?) {
             Some(self.head)
         } else {
             self.search(spill(pattern))
@@ -140,8 +131,8 @@ impl<T> Unexpected<T> {
     /// The oldest such message that is `usable`. Each that is not costs time.
     #[inline(always)]
     pub fn find_where(&mut self, pattern: Pattern, usable: impl Fn(&T) -> bool) -> Option<u32> {
-        let fits = |entries: &[Option<(Key, T)>], id: u32| {
-            let (key, value) = entries.get(id as usize)?.as_ref()?;
+        let fits = |entries: &Slots<(Key, T)>, id: u32| {
+            let (key, value) = entries.get(id)?;
             Some(pattern.accepts(*key) && usable(value))
         };
         let mut id = self.head;
@@ -205,28 +196,24 @@ impl<T> Unexpected<T> {
     #[inline(always)]
     pub fn remove(&mut self, id: u32) -> Option<(Key, T)> {
         self.unlink(id);
-        let entry = self.entries.get_mut(id as usize)?.take()?;
-        self.vacant.push(id);
-        Some(entry)
+        self.entries.remove(id)
     }
 
     /// As [`remove`](Self::remove), for a message that exists and whose value needs no drop.
     #[inline(always)]
     pub fn forget(&mut self, id: u32) {
-        self.unlink(id);
-        std::mem::forget(self.entries[id as usize].take());
-        self.vacant.push(id);
+        std::mem::forget(self.remove(id));
     }
 
     /// Frees the tables, if they are empty.
     pub fn trim(&mut self) {
-        if self.entries.len() == self.vacant.len() {
+        if self.entries.len() == 0 {
             *self = Self::default();
         }
     }
 }
 
 #[inline(always)]
-fn key<T>(entries: &[Option<(Key, T)>], id: u32) -> Option<Key> {
-    entries.get(id as usize)?.as_ref().map(|entry| entry.0)
+fn key<T>(entries: &Slots<(Key, T)>, id: u32) -> Option<Key> {
+    entries.get(id).map(|entry| entry.0)
 }

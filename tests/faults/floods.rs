@@ -10,6 +10,8 @@ on_each_rail!(
     one_sender_stays_within_the_budget_of_a_busy_receiver,
     many_senders_share_one_budget,
     long_messages_do_not_get_the_memory_that_short_ones_have_left_in_use,
+    short_messages_use_the_memory_that_long_ones_have_freed,
+    the_bound_holds_where_a_block_grows_by_being_copied,
     a_root_that_broadcasts_in_a_loop_is_held_back_by_its_slowest_peer,
     loans_that_are_kept_count_against_the_budget_and_starve_nobody,
     no_sender_starves_in_a_small_shared_pool,
@@ -144,25 +146,45 @@ fn no_sender_starves_in_a_small_shared_pool(rails: String) {
 }
 
 fn long_messages_do_not_get_the_memory_that_short_ones_have_left_in_use(rails: String) {
-    const FLOODS: [(u64, usize); 2] = [(150_000, 8), (20_000, 1024)];
-    let mut endpoint = open(&format!("{rails} budget=16M pool_limit=512K"));
-    let (mut sender, peer) = spawn_peer(&mut endpoint, &rails, (), |mut side, ()| {
-        let Side { endpoint, peer, line } = &mut side;
-        send(endpoint, (*peer, 1), 0, 8);
-        for (count, len) in FLOODS {
-            (0..count).for_each(|n| send(endpoint, (*peer, 0), n, len));
-            line.barrier(endpoint);
-        }
-    });
-    let before = Usage::now().resident;
-    for (count, len) in FLOODS {
+    one_budget_serves(&rails, vec![(150_000, 8), (20_000, KIB)], 20 * MIB);
+}
+
+fn short_messages_use_the_memory_that_long_ones_have_freed(rails: String) {
+    one_budget_serves(&rails, vec![(20_000, KIB), (150_000, 8)], 23 * MIB);
+}
+
+#[allow(unsafe_code)]
+fn the_bound_holds_where_a_block_grows_by_being_copied(rails: String) {
+    // SAFETY: this only tells the allocator to keep every block on its heap, as MVAPICH does.
+    assert_eq!(unsafe { libc::mallopt(libc::M_MMAP_MAX, 0) }, 1);
+    one_budget_serves(&rails, vec![(150_000, 8)], 17 * MIB);
+}
+
+/// Each flood, of a number of messages and their length, fills the budget and is then received.
+/// The receiver grows by less than `most`.
+fn one_budget_serves(rails: &str, floods: Vec<(u64, usize)>, most: usize) {
+    // A little more than a power of two of short messages fits, so every table doubles at the end.
+    let mut endpoint = open(&format!("{rails} budget=17M pool_limit=512K"));
+    let (mut sender, peer) =
+        spawn_peer(&mut endpoint, rails, floods.clone(), |mut side, floods| {
+            let Side { endpoint, peer, line } = &mut side;
+            send(endpoint, (*peer, 1), 0, 8);
+            for (count, len) in floods {
+                (0..count).for_each(|n| send(endpoint, (*peer, 0), n, len));
+                line.barrier(endpoint);
+            }
+        });
+    let (before, mut others) = (Usage::now().resident, Vec::new());
+    for (count, len) in floods {
         poll_until(&mut endpoint, |it| it.probe((peer, 0)).unwrap().is_some());
         stay_busy(&mut endpoint);
+        // What a program allocates meanwhile keeps the allocator from giving back its heap.
+        others.push(vec![1_u8; 64 * KIB]);
         (0..count).for_each(|n| expect(&mut endpoint, (peer, 0), n, len));
         sender.line.barrier(&mut endpoint);
     }
     let grown = Usage::now().peak - before;
-    assert!((10 * MIB..20 * MIB).contains(&grown), "grew by {grown}");
+    assert!((10 * MIB..most).contains(&grown), "grew by {grown}");
     // This one has kept the table from being freed.
     expect(&mut endpoint, (peer, 1), 0, 8);
     finish(&mut endpoint, sender);

@@ -123,6 +123,7 @@ fn a_link_that_was_busy_shrinks_back_to_five_pages() {
     assert!(resident_pages(&mut b) > 150);
     while b.recv().is_some() {}
     (0..4).for_each(|_| b.post());
+    (0..4).for_each(|_| a.send(&[1; FRAME]));
     b.rail.ring_close(b.link());
     b.step();
     assert_eq!(resident_pages(&mut b), 5);
