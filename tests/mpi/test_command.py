@@ -79,7 +79,9 @@ def test_a_job_that_crashes_leaves_counters_that_say_whose_they_are(stack, tmp_p
 @on(["ompi4+prepost"])
 def test_ranks_that_outlive_their_launcher_leave_no_directory(stack, tmp_path):
     script = '"$@" & until [ $(ls "$PREPOST_STATS" | wc -l) = 4 ]; do sleep 0.05; done'
-    job = plain_job(stack, "slow", "later_tag_first", 2, ranks=4)
+    # The job goes on once `prepost mpi` has ended.
+    script += '; (tail --pid=$PPID -f /dev/null; touch "$HOME/go") &'
+    job = plain_job(stack, "slow", "later_tag_first", tmp_path / "go", ranks=4)
     result = succeed([*stack.wrapper, "sh", "-c", script, "sh", *job], HOME=tmp_path)
     assert (result.stdout, result.stderr) == ("passed\n", "")
     assert list(tmp_path.glob(".prepost-job-*")) == []

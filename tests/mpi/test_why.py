@@ -78,17 +78,20 @@ def test_through_libfabric_no_hang_gets_a_wrong_cause(stack, hang):
 
 
 @on(["ompi+prepost", "mpich+prepost"], ALL)
-def test_a_correct_job_is_never_accused(stack):
+def test_a_correct_job_is_never_accused(stack, tmp_path):
     def watch(name):
-        words = command(stack, name, 5, name="slow", options=["--on-deadlock", "abort"])
+        release = tmp_path / name
+        words = command(stack, name, release, name="slow", options=["--on-deadlock", "abort"])
         with running(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as launcher:
             seen = []
             while launcher.poll() is None:
                 seen += filter(None, [why(launcher.pid)])
+                if sum(any("MPI_" in line for line in it["evidence"]) for it in seen) >= 8:
+                    release.touch()
                 time.sleep(0.3)
             output = launcher.stdout.read()
         assert (launcher.returncode, output.split()) == (0, ["passed"]), name
-        assert any("MPI_" in line for report in seen for line in report["evidence"]), name
+        assert release.exists(), name
         for report in seen:
             if "thread" in name and re.match("Unless .*thread", report["verdict"]):
                 continue
@@ -102,8 +105,9 @@ def test_a_correct_job_is_never_accused(stack):
 
 
 @on(["ompi+prepost", "mpich+prepost"], ALL)
-def test_a_rank_that_is_not_polling_is_named(stack):
-    with running(command(stack, "root_waits_for_input", 100, name="slow"), **QUIET) as launcher:
+def test_a_rank_that_is_not_polling_is_named(stack, tmp_path):
+    words = command(stack, "root_waits_for_input", tmp_path / "never", name="slow")
+    with running(words, **QUIET) as launcher:
         wanted, said = r"rank 0 has not polled for .* Meanwhile ranks 1-3 wait", ""
         while not re.search(wanted, said):
             assert launcher.poll() is None, said

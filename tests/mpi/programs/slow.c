@@ -1,23 +1,31 @@
-/* Correct jobs in which most ranks wait for long. The first argument names one, and the second is
- * the seconds that it dawdles for. */
+/* Correct jobs in which most ranks wait for long. The first argument names one, and it dawdles
+ * until the file that the second names exists. */
 #include "check.h"
 #include <pthread.h>
 #include <unistd.h>
 
 #define NO_STATUS MPI_STATUS_IGNORE
 
-static int value, sum, seconds;
+static int value, sum;
+static const char *release;
+
+static int dawdles(void) { return access(release, F_OK); }
+
+static void dawdle(void) {
+    while (dawdles()) usleep(50000);
+}
 
 static void send_to(int to, int tag) { MPI_Send(&value, 1, MPI_INT, to, tag, WORLD); }
 static void receive(int from, int tag) { MPI_Recv(&sum, 1, MPI_INT, from, tag, WORLD, NO_STATUS); }
 
 static void one_computes(void) {
-    for (double end = MPI_Wtime() + seconds; rank == 3 && MPI_Wtime() < end;) value++;
+    while (rank == 3 && dawdles()) value++;
     MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, WORLD);
 }
 
 static void root_waits_for_input(void) {
-    FILE *input = rank == 0 ? popen("sleep $SECONDS_OF_INPUT; echo 7", "r") : NULL;
+    const char *typist = "until [ -e \"$RELEASE\" ]; do sleep 0.1; done; echo 7";
+    FILE *input = rank == 0 ? popen(typist, "r") : NULL;
     CHECK(!input || fscanf(input, "%d", &value) == 1);
     MPI_Bcast(&value, 1, MPI_INT, 0, WORLD);
     CHECK(value == 7);
@@ -25,14 +33,15 @@ static void root_waits_for_input(void) {
 
 /* The receiver holds a message that looks like a mistake in a tag. */
 static void later_tag_first(void) {
-    if (rank == 0) send_to(1, 7), sleep(seconds), send_to(1, 8);
+    if (rank == 0) send_to(1, 7), dawdle(), send_to(1, 8);
     if (rank == 1) receive(0, 8), receive(0, 7);
 }
 
 static void slow_token(void) {
-    for (int lap = 0; lap < 2; lap++) {
+    while (!value) {
         if (rank > 0) receive(previous, 1);
-        usleep(seconds * 500000 / ranks);
+        value = rank > 0 ? sum : !dawdles();
+        usleep(600000);
         send_to(next, 1);
         if (rank == 0) receive(previous, 1);
     }
@@ -43,8 +52,7 @@ static void test_until_a_deadline(void) {
     MPI_Request request;
     int done = 0;
     MPI_Irecv(&sum, 1, MPI_INT, previous, 1, WORLD, &request);
-    for (double end = MPI_Wtime() + seconds; rank == 0 && MPI_Wtime() < end;)
-        MPI_Test(&request, &done, NO_STATUS);
+    while (rank == 0 && dawdles()) MPI_Test(&request, &done, NO_STATUS);
     if (rank == 0) send_to(next, 1);
     MPI_Wait(&request, NO_STATUS);
     if (rank != 0) send_to(next, 1);
@@ -53,13 +61,12 @@ static void test_until_a_deadline(void) {
 static void iprobe_until_a_deadline(void) {
     int found;
     if (rank == 0) send_to(1, 7);
-    for (double end = MPI_Wtime() + seconds; rank == 1 && MPI_Wtime() < end;)
-        MPI_Iprobe(0, 8, WORLD, &found, NO_STATUS);
+    while (rank == 1 && dawdles()) MPI_Iprobe(0, 8, WORLD, &found, NO_STATUS);
     if (rank == 1) receive(0, 7);
 }
 
 static void one_slow_worker(void) {
-    if (rank == 2) sleep(seconds);
+    if (rank == 2) dawdle();
     if (rank > 0) send_to(0, 1), receive(0, 2);
     for (int i = 1; rank == 0 && i < ranks; i++) receive(MPI_ANY_SOURCE, 1);
     for (int i = 1; rank == 0 && i < ranks; i++) send_to(i, 2);
@@ -69,7 +76,7 @@ static void one_slow_worker(void) {
 static void waitany_with_a_way_out(void) {
     MPI_Request requests[2];
     int index;
-    if (rank == 2) sleep(seconds), send_to(0, 1);
+    if (rank == 2) dawdle(), send_to(0, 1);
     if (rank == 1) receive(0, 1), send_to(0, 1);
     if (rank != 0) return;
     MPI_Irecv(&value, 1, MPI_INT, 1, 1, WORLD, &requests[0]);
@@ -84,15 +91,15 @@ static void lock_held_for_long(void) {
     MPI_Win_create(&value, sizeof value, 1, MPI_INFO_NULL, WORLD, &win);
     if (rank == 1) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win), MPI_Win_flush(0, win);
     MPI_Barrier(WORLD);
-    if (rank == 1) sleep(seconds);
+    if (rank == 1) dawdle();
     if (rank != 1) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win);
     MPI_Win_unlock(0, win);
     MPI_Win_free(&win);
 }
 
 static void two_talk_on(void) {
-    for (double end = MPI_Wtime() + seconds; rank < 2 && !value; usleep(300000)) {
-        if (rank == 0) value = MPI_Wtime() > end, send_to(1, 1), receive(1, 1);
+    for (; rank < 2 && !value; usleep(300000)) {
+        if (rank == 0) value = !dawdles(), send_to(1, 1), receive(1, 1);
         if (rank == 1) receive(0, 1), value = sum, send_to(0, 1);
     }
     MPI_Barrier(WORLD);
@@ -100,7 +107,7 @@ static void two_talk_on(void) {
 
 static void slow_receiver_of_a_flood(void) {
     static char bytes[4000];
-    if (rank == 1) sleep(seconds);
+    if (rank == 1) dawdle();
     for (int i = 0; i < 20000; i++) {
         if (rank == 0) MPI_Send(bytes, sizeof bytes, MPI_BYTE, 1, 1, WORLD);
         if (rank == 1) MPI_Recv(bytes, sizeof bytes, MPI_BYTE, 0, 1, WORLD, NO_STATUS);
@@ -108,7 +115,7 @@ static void slow_receiver_of_a_flood(void) {
 }
 
 static void *send_late(void *unused) {
-    sleep(seconds);
+    dawdle();
     send_to(next, 1);
     return unused;
 }
@@ -128,8 +135,7 @@ int main(int argc, char **argv) {
     int ran = 0;
     start(strstr(argv[1], "thread") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
     CHECK(argc == 3);
-    seconds = atoi(argv[2]);
-    setenv("SECONDS_OF_INPUT", argv[2], 1);
+    setenv("RELEASE", release = argv[2], 1);
     MPI_Barrier(WORLD);
     CASE(one_computes);
     CASE(root_waits_for_input);

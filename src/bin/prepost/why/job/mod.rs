@@ -2,10 +2,11 @@
 //!
 //! Its `members` are read from their pages and files. The `note` of the port and the `site` on the
 //! stack give each `rank` its state and what it `needs`. The `graph` of those finds who can never go
-//! on, `causes` and `collectives` say why, and the `evidence` follows.
+//! on, further readings `confirm` it, `causes` and `collectives` say why, and the `evidence` follows.
 
 mod causes;
 mod collectives;
+mod confirm;
 mod evidence;
 mod graph;
 mod members;
@@ -16,17 +17,14 @@ mod site;
 mod tags;
 mod words;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt, thread,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, fmt};
 
 use serde::Serialize;
 
 use self::{
+    confirm::confirm,
     graph::Knots,
-    members::{Members, Presence},
+    members::Members,
     rank::{Job, Stalled, State},
     site::Symbols,
 };
@@ -39,8 +37,6 @@ use crate::counters::Directory;
 
 /// The most causes that are printed. `--json` has the rest.
 const CAUSES: usize = 3;
-/// The longest that the ranks get to show that they are still in the same wait.
-const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -76,34 +72,7 @@ impl Source {
         let first = self.read();
         match look(&first) {
             (job, knots) if knots.stuck.is_empty() => (job, knots),
-            _ => look(&self.confirm(&first)),
-        }
-    }
-
-    /// Reports are of different moments, so they can show a circle that never was. This leaves a
-    /// rank stalled only if it is in the same wait two reports later. The second of those was begun
-    /// after `first` was read, so at that moment they were all in their waits at once.
-    fn confirm(&self, first: &Members) -> Members {
-        let stalled =
-            first.iter().filter_map(|(&rank, it)| Some((rank, (it.mark()?, it.beat(), 0))));
-        let (mut seen, start): (BTreeMap<_, _>, _) = (stalled.collect(), Instant::now());
-        loop {
-            let before = Instant::now();
-            let mut members = self.read();
-            seen.retain(|rank, (mark, beat, beats)| {
-                let Some(member) = members.get(rank) else { return false };
-                *beats += u32::from(std::mem::replace(beat, member.beat()) != *beat);
-                member.mark().as_ref() == Some(mark)
-            });
-            if seen.values().all(|it| it.2 >= 2) || start.elapsed() > PATIENCE {
-                for (rank, member) in &mut members {
-                    if member.mark().is_some() && seen.get(rank).is_none_or(|it| it.2 < 2) {
-                        member.presence = Presence::Active;
-                    }
-                }
-                return members;
-            }
-            thread::sleep(Duration::from_millis(100).max(before.elapsed() * 2));
+            _ => look(&confirm(&first, || self.read())),
         }
     }
 }
