@@ -56,19 +56,20 @@ impl<T> Slots<T> {
     /// Stores `value`, lets `finish` complete it in its place, and returns its id.
     #[inline(always)]
     pub fn insert(&mut self, value: T, finish: impl FnOnce(&mut T)) -> u32 {
-        loop {
-            let id = self.vacant;
-            let Some(slot @ &mut Slot::Vacant(next)) = slot(&mut self.blocks, id) else {
-                self.grow();
-                continue;
-            };
-            *slot = Slot::Taken(value);
-            if let Slot::Taken(value) = slot {
-                finish(value);
-            }
-            (self.vacant, self.len) = (next, self.len + 1);
-            return id;
+        if self.vacant as usize / BLOCK >= self.blocks.len() {
+            self.grow();
         }
+        let id = self.vacant;
+        let slot = &mut self.blocks[id as usize / BLOCK][id as usize % BLOCK];
+        if let Slot::Vacant(next) = *slot {
+            self.vacant = next;
+        }
+        std::mem::forget(std::mem::replace(slot, Slot::Taken(value)));
+        if let Slot::Taken(value) = slot {
+            finish(value);
+        }
+        self.len += 1;
+        id
     }
 
     #[inline(always)]
@@ -82,6 +83,7 @@ impl<T> Slots<T> {
     }
 
     #[cold]
+    #[inline(never)]
     fn grow(&mut self) {
         self.vacant = self.capacity() as u32;
         let next = |at| if at + 1 < BLOCK { self.vacant + at as u32 + 1 } else { NONE };

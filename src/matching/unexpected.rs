@@ -116,8 +116,9 @@ impl<T> Unexpected<T> {
     /// The oldest message that `pattern` accepts.
     #[inline(always)]
     pub fn find(&mut self, pattern: Pattern) -> Option<u32> {
-        if pattern.accepts(key(&self.entries, self.first()?)?) {
-            Some(self.head)
+        let head = self.first()?;
+        if pattern.accepts(key(&self.entries, head)?) {
+            Some(head)
         } else {
             self.search(spill(pattern))
         }
