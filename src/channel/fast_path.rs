@@ -43,6 +43,11 @@ impl Channel {
         matches!(self.ring, Ring::Open | Ring::Recalled)
     }
 
+    /// Whether our ring takes the memory of several. It gives way when the pool runs short.
+    pub fn has_wide_ring(&self) -> bool {
+        self.reads_ring() && self.ring_bytes > self.abilities.ring_bytes
+    }
+
     /// Whether the rail has rings, and the peer has given us none.
     pub fn goes_without_ring(&self) -> bool {
         self.abilities.ring_frame > 0 && !self.writes_ring()

@@ -264,11 +264,13 @@ impl<R: RailSet> Engine<R> {
             );
         }
         receive::serve_hungry(shared, peers, &mut self.spare);
-        if shared.transport.is_crowded() {
+        if shared.transport.is_crowded() || shared.transport.pool.is_tight() {
             for (link, _) in shared.agenda.rings.clone() {
                 let Some((connection, at)) = peers.on_link(link) else { continue };
-                connection.channels[at].recall_ring();
-                connection.schedule(&mut shared.agenda);
+                if shared.transport.is_crowded() || connection.channels[at].has_wide_ring() {
+                    connection.channels[at].recall_ring();
+                    connection.schedule(&mut shared.agenda);
+                }
             }
         }
         if now >= self.last_review + shared.transport.settings.idle {

@@ -92,7 +92,7 @@ impl Default for Settings {
         Self {
             rails: Vec::new(),
             budget: 32 << 20,
-            pool_limit: 12 << 20,
+            pool_limit: 9 << 20,
             window_limit: wire::MAX_WINDOW / 2,
             rings: 16,
             eager_limit: None,

@@ -120,6 +120,11 @@ impl Pool {
         self.reserved + bytes <= self.limit / 2
     }
 
+    /// Whether less than an eighth is free.
+    pub fn is_tight(&self) -> bool {
+        self.reserved > self.limit - self.limit / 8
+    }
+
     /// Undoes [`reserve`](Self::reserve).
     pub fn unreserve(&mut self, bytes: usize) {
         self.reserved -= bytes;

@@ -36,6 +36,28 @@ fn granting_allowances_maps_no_ring_into_the_receiver() {
     assert_eq!((receiver.stats().rings, sender.stats().rings), (1, 0));
 }
 
+#[test]
+fn a_long_ring_gives_way_when_more_peers_want_one() {
+    let mut receiver = open("rails=shm rings=64 idle=1h");
+    let mut senders = Vec::new();
+    // Beside two long rings, the pool has no room for so many.
+    for count in 1..=24 {
+        let mut sender = open("rails=shm");
+        senders.push((sender.insert(&receiver.address()).unwrap(), sender));
+        poll_until(&mut receiver, |receiver| {
+            for (to, sender) in &mut senders {
+                let _ = sender.try_send((*to, 0), &[7; 8]);
+                sender.progress();
+            }
+            while receiver.probe(Filter::any()).unwrap().is_some() {
+                receiver.recv(Filter::any(), &mut [0; 8], PATIENCE).unwrap();
+            }
+            receiver.stats().rings == count
+        });
+        assert!(count != 2 || receiver.stats().bytes_reserved > 4 << 20);
+    }
+}
+
 /// Polls without receiving until nothing has arrived for a while.
 fn stay_busy(endpoint: &mut Endpoint) {
     poll_until(endpoint, |endpoint| endpoint.probe(Filter::any()).unwrap().is_some());
