@@ -254,6 +254,27 @@ fn a_live_host_with_a_full_backlog_is_called_until_its_process_polls() {
 
 #[test]
 #[ignore = "needs network namespaces"]
+fn a_death_is_found_without_waiting_for_the_kernel_to_repeat_a_lost_call() {
+    on_a_host((), |_, ()| {
+        let far = FarHost::new(1);
+        let (mut process, peer) = answering(&far, "rails=tcp");
+        let mut bare = Bare::open("rails=tcp timeout=600s");
+        let call_from =
+            |port| sh(&format!("echo {port} {port} >/proc/sys/net/ipv4/ip_local_port_range"));
+        // Its repeats are lost too, which stretches the kernel's second to minutes.
+        let chain = "chain calls { type filter hook output priority 0; tcp sport 20000 drop; }";
+        sh(&format!("nft 'table inet lossy {{ {chain}; }}'"));
+        call_from(20000);
+        bare.connect(peer);
+        call_from(20001);
+        process.kill();
+        let (start, fault) = (Instant::now(), bare.fault().to_string());
+        assert!(fault.contains("nothing listens there") && start.elapsed() < SOON, "{fault}");
+    });
+}
+
+#[test]
+#[ignore = "needs network namespaces"]
 fn a_container_bridge_is_left_out_unless_it_is_named() {
     on_a_host((), |_, ()| {
         let _far = FarHost::new(1);

@@ -27,12 +27,17 @@ use crate::{
     },
 };
 
+/// A call that has not connected by now is made once more. A kernel drops one that meets its
+/// listener as that closes, and ours would take a second to repeat it and so learn of the death.
+const SECOND_TRY: Duration = Duration::from_millis(250);
+
 #[derive(Debug)]
 pub struct Call {
     pub line: Line,
     pub place: SocketAddr,
     source: Option<IpAddr>,
     stage: Stage,
+    second_try: Option<Duration>,
     knock: Knock,
 }
 
@@ -78,11 +83,20 @@ impl Call {
         let line = Line::new(Socket::dial(source, place, context.patience)?);
         context.poller.add(&line.socket, owner, Interest::OUT)?;
         let knock = Knock::Due(context.now + context.patience.get() / 2);
-        Ok(Self { line, place, source, stage: Stage::Connecting, knock })
+        let second_try = Some(context.now + SECOND_TRY);
+        Ok(Self { line, place, source, stage: Stage::Connecting, second_try, knock })
     }
 
     /// Whether there is something to do that no socket will announce.
     pub fn is_due(&self, now: Duration) -> bool {
+        self.must_try_again(now) || self.must_knock(now)
+    }
+
+    fn must_try_again(&self, now: Duration) -> bool {
+        matches!((self.stage, self.second_try), (Stage::Connecting, Some(time)) if now >= time)
+    }
+
+    fn must_knock(&self, now: Duration) -> bool {
         matches!(self.knock, Knock::Due(time) if now >= time)
     }
 
@@ -105,7 +119,11 @@ impl Call {
             }
             Err(error) => return Poll::Ready(Err(error.into())),
         }
-        if self.is_due(context.now) {
+        if self.must_try_again(context.now) {
+            self.line = Self::dial(self.source, self.place, owner, context)?.line;
+            self.second_try = None;
+        }
+        if self.must_knock(context.now) {
             let unheard = matches!(self.stage, Stage::Connecting)
                 || self.line.socket.unacknowledged().is_ok_and(|bytes| bytes > 0);
             let door = SocketAddr::new(self.place.ip(), 0);
