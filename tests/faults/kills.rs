@@ -35,6 +35,7 @@ fn length(number: u64) -> usize {
 }
 
 /// Endless checked traffic in both directions with one peer.
+#[derive(Debug)]
 struct Stream {
     peer: PeerId,
     started: [u64; 2],
@@ -146,7 +147,7 @@ fn survive(settings: &str, mut random: Rng, kills: usize) -> Duration {
         let (died, mut quiet_waits) = (Instant::now(), 0);
         while !doomed.has_ended() {
             quiet_waits += u32::from(!endpoint.park(Some(Duration::from_millis(10))));
-            assert!(quiet_waits < 100, "{settings}: no report within a second");
+            assert!(quiet_waits < 100, "{settings}: no report in a second: {fuse:?}, {doomed:?}");
             doomed.turn(&mut endpoint);
         }
         slowest = slowest.max(died.elapsed());
