@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -114,9 +115,15 @@ static double seconds_run(void) {
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
-/* Under Open MPI the thread that waited first polls, and the other sleeps until its message is
- * there. So that one runs for microseconds, however busy the machine, unless it spins away a time
- * slice for want of the first. */
+static long switches(void) {
+    struct rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nvcsw + usage.ru_nivcsw;
+}
+
+/* A thread may poll for long while its partner is off its core, but gives way to the other thread
+ * as it does. So it runs for microseconds at a stretch, however busy the machine, unless it spins
+ * away a time slice for want of the other. */
 static void a_thread_that_waits_does_not_hold_up_another_on_its_core(void) {
     enum { ROUNDS = 200 };
     pthread_t waiter;
@@ -128,10 +135,11 @@ static void a_thread_that_waits_does_not_hold_up_another_on_its_core(void) {
     CHECK(!pthread_create(&waiter, NULL, wait_for_the_end, NULL));
     for (int round = 0; round < ROUNDS; round++) {
         double before = seconds_run();
+        long switched = switches();
         if (rank == 0) MPI_Send(NULL, 0, MPI_BYTE, partner, 0, WORLD);
         MPI_Recv(NULL, 0, MPI_BYTE, partner, 0, WORLD, MPI_STATUS_IGNORE);
         if (rank == 1) MPI_Send(NULL, 0, MPI_BYTE, partner, 0, WORLD);
-        spun += seconds_run() - before > 500e-6;
+        spun += (seconds_run() - before) / (1 + switches() - switched) > 100e-6;
     }
     CHECK(spun < ROUNDS / 4);
     MPI_Send(NULL, 0, MPI_BYTE, partner, 1, WORLD);
